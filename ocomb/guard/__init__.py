@@ -1,0 +1,1 @@
+"""What judges tool calls, harvests and behaviour. It returns verdicts and calls nobody."""

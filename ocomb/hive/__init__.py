@@ -1,0 +1,1 @@
+"""Settings, badges and contracts: plain data."""

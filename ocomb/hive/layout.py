@@ -1,0 +1,75 @@
+"""Where a hive keeps things, and what it is called on the bus and in systemd."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+from ocomb.errors import BadInput, Unavailable
+
+KEEPER = "keeper"
+
+
+def check_name(name: str, kind: str) -> str:
+    """Such a name is valid unescaped as a file, a unit instance and (with `_` for `-`) a bus name."""
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", name):
+        raise BadInput(
+            f"{name!r} is not a valid {kind} name",
+            "use up to 32 lower-case letters, digits and hyphens, starting with a letter",
+        )
+    return name
+
+
+def hives_folder() -> Path:
+    return Path(os.environ.get("OCOMB_HOME") or "~/.home").expanduser().absolute()
+
+
+def xdg_folder(kind: str) -> Path:
+    """The keeper's CONFIG, DATA or STATE folder."""
+    default = {"CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}[kind]
+    return Path(os.environ.get(f"XDG_{kind}_HOME") or Path.home() / default)
+
+
+def session_folder() -> Path:
+    return Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
+
+
+def has_user_manager() -> bool:
+    return os.path.exists(session_folder() / "systemd/private")
+
+
+def runtime_folder() -> Path:
+    """This user's private folder for sockets."""
+    folder = session_folder() / "ocomb" if has_user_manager() else Path(f"/tmp/ocomb-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise Unavailable(f"{folder} is not a private folder of yours", f"remove {folder}")
+    return folder
+
+
+class Layout:
+    """The paths and names of one hive. It reads nothing."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.name = check_name(root.name, "hive")
+        self.unit = f"ocomb@{self.name}.service"
+        self.bus_name = f"org.opencomb.Hive.{self.name.replace('-', '_')}"
+        self.settings = root / "hive.toml"
+        self.bees = root / "bees"
+        self.capabilities = root / "capabilities.sqlite"
+        self.homes = root / ".home"
+        self.propolis = root / ".propolis"
+        self.state = self.propolis / "state.sqlite"
+        self.harvests = self.propolis / "harvests"
+
+    def bee_settings(self, bee: str) -> Path:
+        return self.bees / f"{check_name(bee, 'bee')}.toml"
+
+    def beacons(self, bee: str) -> Path:
+        return self.bees / f"{check_name(bee, 'bee')}.md"
+
+    def home(self, bee: str, *, public: bool = False) -> Path:
+        """A public bee's HOME is apart, so that nothing tainted is there if it turns private."""
+        return self.homes / (check_name(bee, "bee") + (".public" if public else ""))

@@ -1,0 +1,1 @@
+"""What makes badges physical: cell, seal, vault, audit log and landing. It never judges."""

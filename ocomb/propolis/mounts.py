@@ -1,0 +1,35 @@
+"""What a cell is given to see, as data that each enclosure turns into its own arguments."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+HOME = Path("/ocomb/home")
+
+
+class Bind(Struct, frozen=True):
+    """A file or folder of the host. A socket in a read-only one leads nowhere."""
+
+    source: Path
+    target: Path
+    writable: bool = False
+
+
+class Overlay(Struct, frozen=True):
+    """`lowers`, the lowest first, under a layer that takes the writes; with no `upper` they are dropped."""
+
+    lowers: tuple[Path, ...]
+    target: Path
+    upper: Path | None = None
+    work: Path | None = None
+
+
+class Data(Struct, frozen=True):
+    """A read-only file that exists nowhere but in the cell."""
+
+    content: bytes
+    target: Path
+    executable: bool = False
+
+
+Mount = Bind | Overlay | Data

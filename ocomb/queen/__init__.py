@@ -1,0 +1,1 @@
+"""The orchestrator. Only the queen sequences a cycle."""
