@@ -1,0 +1,126 @@
+"""The cell's own socket: gate hooks, the tool server and swarmlets ask, and the daemon answers.
+
+One JSON object a line, each way, in turn. docs/brights.md gives the format. Whatever goes wrong, the
+answer is a refusal or a closed connection, and every client takes the second for the first.
+"""
+
+import asyncio
+import os
+import socket
+import struct
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ocomb.brights import named
+from ocomb.brights.bright import Host
+from ocomb.brights.lines import lines
+from ocomb.errors import Refusal
+from ocomb.hive.contract import BrightName
+
+LONGEST_REQUEST = 4 << 20
+MOST_CONNECTIONS = 16
+BURST = 2000
+REQUESTS_PER_SECOND = 200
+
+
+class Gate(Struct, frozen=True, kw_only=True, tag="gate", tag_field="ask"):
+    """A tool call in one bright's own terms: before it runs, or with its `result` after."""
+
+    bright: BrightName
+    tool: str
+    arguments: dict[str, Any] = {}
+    cwd: str = ""
+    agent: str = ""
+    result: str | None = None
+
+
+class CallTool(Struct, frozen=True, kw_only=True, tag="tool", tag_field="ask"):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class Answer(Struct, frozen=True):
+    """`text` is the tool's result, or the reason for a refusal."""
+
+    ok: bool
+    text: str = ""
+
+
+_requests = msgspec.json.Decoder(Gate | CallTool)
+
+
+async def serve(listener: socket.socket, host: Host) -> None:
+    """Answer on a bound socket until cancelled. The caller closes it."""
+    loop = asyncio.get_running_loop()
+    listener.setblocking(False)
+    listener.listen(128)
+    room = asyncio.Semaphore(MOST_CONNECTIONS)
+    pace = _Pace()
+    talks: set[asyncio.Task[None]] = set()
+    try:
+        while await room.acquire():
+            peer, _ = await loop.sock_accept(listener)
+            talk = loop.create_task(_talk(peer, host, pace))
+            talks.add(talk)
+            talk.add_done_callback(talks.discard)
+            talk.add_done_callback(lambda _: room.release())
+            await pace.wait()
+    finally:
+        for talk in talks:
+            talk.cancel()
+
+
+async def answer(request: Gate | CallTool, host: Host) -> Answer:
+    try:
+        if isinstance(request, CallTool):
+            return Answer(True, await host.call_tool(request.name, request.arguments))
+        call = named(request.bright).tool_call(request.tool, request.arguments, request.cwd, request.agent)
+        verdict = await (host.gate(call) if request.result is None else host.after(call, request.result))
+    except Refusal as refusal:
+        return Answer(False, f"refused by ocomb: {refusal.message}")
+    if verdict.decision == "allow":
+        return Answer(True)
+    return Answer(False, f"refused by ocomb: {verdict.reason or verdict.rule}")
+
+
+class _Pace:
+    """A token bucket that delays, and never refuses."""
+
+    def __init__(self) -> None:
+        self._full_at = 0.0
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        self._full_at = max(self._full_at, now) + 1 / REQUESTS_PER_SECOND
+        if (delay := self._full_at - now - BURST / REQUESTS_PER_SECOND) > 0:
+            await asyncio.sleep(delay)
+
+
+async def _talk(peer: socket.socket, host: Host, pace: _Pace) -> None:
+    with peer, suppress(ConnectionError):
+        # An abstract socket has no mode, and without a network namespace any user can reach it.
+        _, uid, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        if uid != os.getuid():
+            return
+        reader, writer = await asyncio.open_unix_connection(sock=peer)
+        try:
+            async for line in lines(reader, LONGEST_REQUEST):
+                await pace.wait()
+                writer.write(msgspec.json.encode(await _answer_line(line, host)) + b"\n")
+                await writer.drain()
+        finally:
+            writer.transport.abort()
+
+
+async def _answer_line(line: bytes | None, host: Host) -> Answer:
+    if line is None:
+        return Answer(False, f"refused by ocomb: a request may have {LONGEST_REQUEST >> 20} MiB at most")
+    try:
+        request = _requests.decode(line)
+    except (ValueError, RecursionError) as error:
+        return Answer(False, f"refused by ocomb: malformed request: {str(error)[:200]}")
+    return await answer(request, host)
