@@ -1,0 +1,53 @@
+"""A short-lived program that asks the keyring one thing: `get`, `set` or `delete` an item.
+
+It is a process of its own because the Secret Service may never answer and `keyring` has no timeout,
+and so that the daemon does not carry these imports. A key passes by standard input and output.
+"""
+
+import resource
+import signal
+import sys
+from typing import Any
+
+import secretstorage
+from keyring.backends.SecretService import Keyring
+from keyring.errors import KeyringLocked
+
+SERVICE = "ocomb"
+PATIENCE = 2.5
+
+
+class Unprompted(Keyring):
+    """The stock back end opens a dialog to unlock or create a collection, with nobody there to see it."""
+
+    def get_preferred_collection(self) -> secretstorage.Collection:
+        collection = secretstorage.Collection(secretstorage.dbus_init())
+        self.unlock(collection)
+        return collection
+
+    def unlock(self, item: secretstorage.Collection | secretstorage.Item) -> None:
+        if item.is_locked():
+            raise KeyringLocked
+
+
+def main(action: str, item: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.setitimer(signal.ITIMER_REAL, PATIENCE)
+    keyring: Any = Unprompted()  # type: ignore[no-untyped-call]
+    try:
+        if action == "delete":
+            keyring.delete_password(SERVICE, item)
+            return
+        if action == "set":
+            keyring.set_password(SERVICE, item, sys.stdin.read())
+        sys.stdout.write(keyring.get_password(SERVICE, item) or "")
+    except KeyringLocked:
+        sys.exit("the keyring is locked")
+    except secretstorage.ItemNotFoundException:
+        sys.exit("the keyring has no default collection")
+    except Exception as error:
+        sys.exit(f"no keyring is to be had ({error})")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
