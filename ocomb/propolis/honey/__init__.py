@@ -1,0 +1,6 @@
+"""Staging, harvests, landing and undo. docs/landing.md has the rules and the formats."""
+
+from ocomb.propolis.honey.harvest import Change, Harvest, View
+from ocomb.propolis.honey.tree import Entry
+
+__all__ = ["Change", "Entry", "Harvest", "View"]
