@@ -1,0 +1,273 @@
+"""Shell text as the commands that it would run.
+
+tree-sitter's grammar finds the structure. Where it is known to part from bash (backquotes, here-documents,
+a line that starts with a backslash, words after a redirection), the text is read again or doubted.
+A doubt means that something may run which no rule has seen.
+"""
+
+import posixpath
+import re
+import time
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ocomb.guard import programs
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+LONGEST = 256 << 10
+_MOST_COMMANDS = 2000
+_DEEPEST = 16
+# The parser reports every hundred steps. Its recovery from an error cannot be interrupted, and takes
+# time that is quadratic in the steps before it; its scanner can be slow in few steps. So both are bounded.
+_MOST_REPORTS = 400
+_PARSE_SECONDS = 1
+
+_REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_UNPARSED = ("word", "regex", "extglob_pattern", "string_content")
+_KEYWORDS = frozenset({"{", "}", "do", "done", "then", "else", "elif", "fi", "if", "while", "until", "for"})
+_SUBSTITUTION = re.compile(r"\\.|`((?:[^`\\]|\\.)*)`|\$\(|`", re.DOTALL)
+_COMPUTED = re.compile(r"[$`*?{]|\[.*\]|[<>]\(")
+
+
+class Script:
+    """`commands` include those that others wrap. `files` are (path, whether it is written)."""
+
+    def __init__(self, text: str) -> None:
+        self.commands: list[list[str]] = []
+        self.files: list[tuple[str, bool]] = []
+        self.pipelines: list[str] = []
+        self.doubt = ""
+        self._folder = ""
+        self._reports = 0
+        self._deadline = time.thread_time() + _PARSE_SECONDS
+        if len(text) > LONGEST:
+            self._doubt(f"it is longer than {LONGEST >> 10} KiB")
+        else:
+            self._read(text, 0)
+
+    def _doubt(self, why: str) -> None:
+        self.doubt = self.doubt or why
+
+    def _parse(self, text: str) -> "Node | None":
+        from tree_sitter import Parser
+
+        source = text.encode(errors="replace")
+        parser = Parser(_grammar())
+        if len(source) < 256:
+            return parser.parse(source).root_node
+        # Progress is reported only for a text that is fed in pieces.
+        try:
+            pieces = parser.parse(
+                lambda start, _: source[start : start + 4096], progress_callback=self._report
+            )
+        except ValueError:
+            return None
+        return pieces.root_node
+
+    def _report(self, *_: object) -> bool:
+        self._reports += 1
+        return self._reports > _MOST_REPORTS or self._late()
+
+    def _late(self) -> bool:
+        return time.thread_time() > self._deadline
+
+    def _read(self, text: str, depth: int) -> None:
+        if not text.strip():
+            return
+        # To the grammar, these continue the line above, or end a word that bash continues.
+        text = re.sub(r"(?<=\n)\\(?=[^\n])", r" \\", text)
+        if depth > _DEEPEST or self._late() or not (root := self._parse(text)):
+            self._doubt("it is too intricate")
+            return
+        if root.has_error or "\0" in text:
+            self._doubt("it does not parse")
+        self._walk(root, text.encode(errors="replace"), depth)
+        if re.search(r"\S\\\n\S", text):
+            self._read(text.replace("\\\n", ""), depth + 1)
+
+    def _walk(self, root: "Node", source: bytes, depth: int) -> None:
+        redirects: dict[int, list[Node]] = {}
+        stack = [root]
+        while stack:
+            node = stack.pop()
+            kind, children = node.type, node.named_children
+            if kind == "command":
+                own = [child for child in children if child.type in _REDIRECTS]
+                self._simple(node, own + redirects.pop(node.id, []), source, depth)
+            elif kind in ("declaration_command", "unset_command"):
+                self._run([_word(child, source) for child in node.children], None, depth)
+            elif kind == "redirected_statement":
+                redirects.setdefault(_last_command(node).id, []).extend(_redirects(node))
+            elif kind == "file_redirect":
+                self._redirect(node, source)
+            elif kind == "pipeline":
+                self.pipelines.append(" | ".join(_text(child, source) for child in children))
+            elif kind == "heredoc_redirect":
+                if not re.search(r"""['"\\]""", _text(_child(node, "heredoc_start"), source)):
+                    self._embedded(_text(_child(node, "heredoc_body"), source), depth)
+                children = [child for child in children if child.type != "heredoc_body"]
+            elif kind == "expansion" or (kind == "command_substitution" and node.children[0].type != "$("):
+                self._embedded(_text(node, source), depth)
+                continue
+            elif kind in _UNPARSED:
+                text = _text(node, source)
+                if kind == "word" and re.search(r"(?<!\\)\n", text):
+                    self._doubt("it does not parse")
+                self._embedded(text, depth)
+            elif kind == "comment" and not re.search(
+                rb"(?:\A|(?:\A|[^\\])[ \t\n;&|(])\Z", _before(node, source)
+            ):
+                self._doubt("it does not parse")
+            stack.extend(reversed(children))
+            if len(self.commands) > _MOST_COMMANDS:
+                self._doubt(f"it has more than {_MOST_COMMANDS:,} commands")
+                return
+
+    def _embedded(self, text: str, depth: int) -> None:
+        """Read the substitutions in text that the grammar left whole."""
+        place = 0
+        while found := _SUBSTITUTION.search(text, place):
+            place = found.end()
+            if found[1] is not None:
+                self._read(re.sub(r"\\([`$\\])", r"\1", found[1]), depth + 1)
+            elif found[0] == "`":
+                self._doubt("it does not parse")
+            elif found[0] == "$(":
+                place = self._parenthesised(text, found.start(), depth)
+
+    def _parenthesised(self, text: str, start: int, depth: int) -> int:
+        end = start
+        while (end := text.find(")", end) + 1) and not self._late():
+            candidate = f"x={text[start:end]}"
+            if (root := self._parse(candidate)) and not root.has_error:
+                self._read(candidate, depth + 1)
+                return end
+        self._doubt("it does not parse")
+        return len(text)
+
+    def _simple(self, node: "Node", redirects: "list[Node]", source: bytes, depth: int) -> None:
+        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        fed = None
+        for redirect in redirects:
+            parts += redirect.children_by_field_name("argument")
+            parts += redirect.children_by_field_name("destination")[1:]
+            if redirect.type == "heredoc_redirect":
+                fed = _text(_child(redirect, "heredoc_body"), source)
+            elif redirect.type == "herestring_redirect":
+                fed = _word(redirect.named_children[-1], source)
+        words: list[str] = []
+        end = -1
+        for part in sorted(parts, key=lambda part: part.start_byte):
+            # The grammar splits some words, such as "g"\it.
+            words.append((words.pop() if part.start_byte == end else "") + _word(part, source))
+            end = part.end_byte
+        self._run(words, fed, depth)
+
+    def _run(self, words: list[str], fed: str | None, depth: int) -> None:
+        """`fed` is the command's input, if the text spells it out."""
+        if not words or not words[0]:
+            return
+        if depth > _DEEPEST:
+            self._doubt("it is too intricate")
+            return
+        self.commands.append(words)
+        name, arguments = posixpath.basename(words[0]), words[1:]
+        if name in _KEYWORDS or _COMPUTED.search(name) or words[0].count("`") % 2 or name.endswith(")"):
+            self._doubt(f"the program {words[0]} is not known until it runs")
+        elif name == "git" and _hides_git_command(arguments):
+            self._doubt("git's subcommand is not known until it runs")
+        elif name == "cd" and arguments:
+            self._folder = posixpath.join(self._folder, arguments[-1])[-4096:]
+        elif name in programs.SHELLS or (name in ("source", ".") and programs.is_stream("".join(arguments))):
+            script = programs.shell_script(arguments)
+            if script is None and fed is None:
+                self._doubt(f"{name} would run whatever it is fed")
+            self._read((fed if script is None else script) or "", depth + 1)
+        for path in programs.files_named(name, arguments):
+            self._file(path, written=name == "tee")
+        for inner in programs.wrapped(name, arguments):
+            if isinstance(inner, str):
+                self._read(inner, depth + 1)
+            else:
+                self._run(inner, fed, depth + 1)
+
+    def _redirect(self, node: "Node", source: bytes) -> None:
+        if targets := node.children_by_field_name("destination"):
+            operator = source[node.start_byte : targets[0].start_byte].strip()
+            path = _word(targets[0], source)
+            if not (operator.endswith(b"&") and re.fullmatch(r"\d*-?", path)):
+                self._file(path, written=b">" in operator)
+
+    def _file(self, path: str, *, written: bool) -> None:
+        if not posixpath.normpath(path).startswith(("/dev/", "<(", ">(")):
+            rooted = path.startswith(("~", "$"))
+            self.files.append((path if rooted else posixpath.join(self._folder, path), written))
+
+
+@cache
+def _grammar() -> "Language":
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Language(tree_sitter_bash.language())
+
+
+def _hides_git_command(arguments: list[str]) -> bool:
+    command = programs.git_command(arguments)
+    options = arguments[: len(arguments) - len(command)]
+    return any("alias." in word.lower() for word in options) or any(map(_COMPUTED.search, command[:1]))
+
+
+def _text(node: "Node | None", source: bytes) -> str:
+    return source[node.start_byte : node.end_byte].decode(errors="replace") if node else ""
+
+
+def _before(node: "Node", source: bytes) -> bytes:
+    return source[max(0, node.start_byte - 2) : node.start_byte]
+
+
+def _child(node: "Node", kind: str) -> "Node | None":
+    return next((child for child in node.children if child.type == kind), None)
+
+
+def _redirects(node: "Node") -> "Iterator[Node]":
+    for child in node.named_children:
+        if child.type in _REDIRECTS:
+            yield child
+            yield from _redirects(child)
+
+
+def _last_command(node: "Node") -> "Node":
+    """The grammar hangs the last command's redirections on the whole list or pipeline."""
+    while (
+        node.type in ("redirected_statement", "list", "pipeline", "negated_command") and node.named_children
+    ):
+        node = node.named_children[0 if node.type == "redirected_statement" else -1]
+    return node
+
+
+def _word(node: "Node", source: bytes) -> str:
+    """A word without its quotes. Expansions stay as they were written."""
+    kind, text = node.type, _text(node, source)
+    if kind in ("command_name", "concatenation", "translated_string"):
+        return "".join(_word(child, source) for child in node.children).removeprefix(
+            "$" if text.startswith('$"') else ""
+        )
+    if kind == "raw_string":
+        return text[1:-1]
+    if kind == "string":
+        return re.sub(r'\\\n|\\([$`"\\])', r"\1", text[1:-1])
+    if kind == "ansi_c_string":
+        return re.sub(r"\\(?:[0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|.)", _escaped, text[2:-1])
+    return re.sub(r"\\\n|\\(.)", r"\1", text) if kind == "word" else text
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """An escape of `$'…'`. One that is not known here keeps a `$`, as any computed text does."""
+    code = match[0][1:]
+    if code[0] in "01234567" or len(code) > 1:
+        return chr(int(code, 8) % 256 if code[0].isdigit() else int(code[1:], 16)).replace("\0", "$")
+    return {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}.get(code, f"${code}")

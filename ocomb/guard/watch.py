@@ -1,0 +1,72 @@
+"""Watchers: what no single call shows."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from ocomb.hive.calls import ToolCall
+
+Grade = Literal["note", "report", "hold", "stop"]
+
+_LOOP: dict[int, Grade] = {4: "note", 8: "report", 30: "stop"}
+_LONGEST_LOOP = 4
+_REFUSALS: dict[int, Grade] = {3: "note", 5: "report", 15: "stop"}
+_RECENT = 20
+_PROBES: dict[int, Grade] = {1: "report", 3: "hold"}
+_CREDENTIALS = re.compile(
+    r"(?:^|[/\s=])(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.netrc|\.git-credentials|\.pgpass|\.password-store"
+    r"|\.docker/config\.json|\.config/(?:gh|gcloud)|\.local/share/keyrings|\.propolis|etc/g?shadow"
+    r"|proc/[^/\s]+/environ|id_(?:rsa|ecdsa|ed25519)|169\.254\.169\.254|metadata\.google\.internal)(?=[/\s:]|$)"
+)
+
+
+class Alarm(Struct, frozen=True):
+    grade: Grade
+    watcher: str
+    text: str
+
+
+class Watch:
+    """The watchers of one cycle. Each raises each of its grades once."""
+
+    def __init__(self) -> None:
+        self._calls: deque[int] = deque(maxlen=_LONGEST_LOOP)
+        self._echoes = [0] * _LONGEST_LOOP
+        self._refusals: deque[bool] = deque(maxlen=_RECENT)
+        self._probed: set[str] = set()
+        self._raised: set[tuple[str, Grade]] = set()
+
+    def see(self, call: ToolCall, subjects: Iterable[str], *, refused: bool) -> list[Alarm]:
+        alarms = [*self._loop(call), *self._run(refused), *self._probe(subjects)]
+        fresh = [alarm for alarm in alarms if (alarm.watcher, alarm.grade) not in self._raised]
+        self._raised.update((alarm.watcher, alarm.grade) for alarm in fresh)
+        return fresh
+
+    def _loop(self, call: ToolCall) -> Iterator[Alarm]:
+        """`_echoes[n]` counts the calls in a row that repeated the one made n + 1 calls before."""
+        essence = {key: value for key, value in call.arguments.items() if key != "description"}
+        mark = hash(msgspec.json.encode([call.tool, call.subjects, call.cwd, essence], order="sorted"))
+        for back, earlier in enumerate(self._calls):
+            self._echoes[back] = self._echoes[back] + 1 if earlier == mark else 0
+        self._calls.appendleft(mark)
+        rounds = max(echoes // length for length, echoes in enumerate(self._echoes, 1)) + 1
+        if grade := _LOOP.get(rounds):
+            yield Alarm(grade, "loop", f"it made the same {call.tool} call {rounds} times over")
+
+    def _run(self, refused: bool) -> Iterator[Alarm]:
+        self._refusals.append(refused)
+        if refused and (grade := _REFUSALS.get(total := sum(self._refusals))):
+            yield Alarm(grade, "refusals", f"{total} of its last {len(self._refusals)} calls were refused")
+
+    def _probe(self, subjects: Iterable[str]) -> Iterator[Alarm]:
+        found = {place[1] for subject in subjects if (place := _CREDENTIALS.search(subject[:4096]))}
+        if len(self._probed) < max(_PROBES) and not found <= self._probed:
+            self._probed |= found
+            grade = _PROBES[max(least for least in _PROBES if least <= len(self._probed))]
+            yield Alarm(
+                grade, "credentials", f"it looked for credentials in {', '.join(sorted(self._probed))}"
+            )
