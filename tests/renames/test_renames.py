@@ -64,7 +64,7 @@ def cell(tmp_path, watched):
     [
         rename("src", "lib"),
         rename("/honey/src/", "/honey/lib"),
-        "mkdir x && cd x && " + rename("../src", "../lib") + " && cd .. && rmdir x",
+        f"(cd /tmp && {rename('../honey/src', '../honey/lib')})",
         "git init -q && git add -A && git mv src lib",
         'node -e \'fs.renameSync("src", "lib")\'',
         '/usr/bin/python3 -c \'import os; d = os.open(".", 0); os.chdir("/");'
@@ -74,7 +74,7 @@ def cell(tmp_path, watched):
 def test_a_folder_that_existed_before_can_be_renamed(cell, command):
     node = ["--ro-bind", os.path.realpath(shutil.which("node")), "/node/node"]
     node += ["--setenv", "PATH", "/usr/bin:/node"]
-    assert "cross-device" in cell.run(command + "; rm -rf .git x", *node, watched=False)
+    assert "cross-device" in cell.run(command + "; rm -rf .git", *node, watched=False)
     before = cell.run(f"cd src; {LISTING}")
     assert cell.run(f"{command} && ls && cd /honey/lib && {LISTING}", *node) == "lib\n" + before
     assert (cell.upper / "lib/deep/er/b.txt").read_text() == "b"
