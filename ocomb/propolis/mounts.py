@@ -16,7 +16,10 @@ class Bind(Struct, frozen=True):
 
 
 class Overlay(Struct, frozen=True):
-    """`lowers`, the lowest first, under a layer that takes the writes; with no `upper` they are dropped."""
+    """`lowers`, the lowest first, under a layer that takes the writes; with no `upper` they are dropped.
+
+    With no `lowers` either, it is an empty temporary folder.
+    """
 
     lowers: tuple[Path, ...]
     target: Path

@@ -1,0 +1,235 @@
+"""The usher forks wardens; a warden builds one cell, and outlives it by a moment.
+
+Entering a user namespace takes a single-threaded process and cannot be undone, so the daemon
+cannot do this work. A warden is also what keeps a cell from outliving its daemon: it adopts every
+orphan, and kills them all when the command ends or the daemon hangs up. It then stays until the
+daemon has read the cgroup's last counters, and holds the mounts meanwhile, because unmounting an
+overlay syncs a whole file system.
+
+    daemon                          warden
+                                    its pid
+    Order, stdio             ──►    the command's pid and the listeners, or a Refusal
+    "go"
+    an address family        ──►    "socket", and one that belongs to the cell's network
+    "end", or nothing        ──►    the exit code, once no process is left
+
+Both ends are ocomb's own and no cell can reach either, so they speak pickle.
+"""
+
+import fcntl
+import os
+import pickle
+import select
+import signal
+import socket
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from msgspec import Struct
+
+from ocomb.errors import Refusal, Unavailable
+from ocomb.propolis.cell import kernel, view
+from ocomb.propolis.mounts import Mount
+from ocomb.text import harmless
+
+# What the enclosure and the gate find open. dash can name no descriptor above 9.
+GATE_FD, STDIO_FDS, FILE_FDS = 3, (4, 5, 6), (7, 8, 9)
+
+Address = tuple[str, int] | str
+
+
+class Order(Struct, frozen=True):
+    """Run `argv`, with `files` on FILE_FDS. Without `mounts` there are no namespaces to enter."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    files: Sequence[bytes]
+    listen: Sequence[Address]
+    mounts: Sequence[Mount] | None = None
+    scratch_size: int = 0
+    console: bool = False
+
+
+def send(line: socket.socket, message: object, fds: Sequence[int] = ()) -> None:
+    """A message travels as a file, so that its size does not matter and sending never waits."""
+    with open(memory_file(pickle.dumps(message)), "rb") as file:
+        socket.send_fds(line, [b"."], [file.fileno(), *fds])
+
+
+def receive(line: socket.socket) -> tuple[Any, list[int]]:
+    """The next message and its descriptors; None once the other end is gone."""
+    try:
+        # socket.recv_fds ignores its flags.
+        _, extras, _, _ = line.recvmsg(1, socket.CMSG_SPACE(4 * 253), socket.MSG_CMSG_CLOEXEC)
+    except ConnectionResetError:
+        extras = []
+    if not extras:
+        return None, []
+    first, *fds = memoryview(extras[0][2]).cast("i")
+    with open(first, "rb") as file:
+        return pickle.load(file), fds
+
+
+def memory_file(content: bytes) -> int:
+    fd = os.memfd_create("ocomb")
+    os.pwrite(fd, content, 0)
+    return fd
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_bytes().split())
+    return found
+
+
+def usher() -> None:
+    """Fork a warden for each socket that arrives on standard input, until the daemon is gone."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    os.umask(0o022)
+    daemon = socket.socket(fileno=0)
+    while fds := receive(daemon)[1]:
+        if os.fork() == 0:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), daemon.detach())
+            _Warden(socket.socket(fileno=fds[0])).serve()
+        os.close(fds[0])
+
+
+class _Warden:
+    def __init__(self, daemon: socket.socket) -> None:
+        self._daemon = daemon
+        self._enclosure = 0
+        self._exit_code: int | None = None
+        self._gate, self._gate_inside = socket.socketpair()
+        self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._signals, wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        os.setsid()
+        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+
+    def serve(self) -> NoReturn:
+        try:
+            with suppress(ConnectionError):
+                send(self._daemon, os.getpid())
+                if self._readable(self._daemon) and (request := receive(self._daemon))[0]:
+                    send(self._daemon, self._oversee(*request))
+                    while receive(self._daemon)[0]:
+                        pass
+        finally:
+            os._exit(0)
+
+    def _oversee(self, order: Order, stdio: list[int]) -> Refusal | int | None:
+        try:
+            self._build(order, stdio)
+            self._obey()
+        except Refusal as refusal:
+            return refusal
+        except OSError as error:
+            where = f"{harmless(str(error.filename))}: " if error.filename else ""
+            return _failure(f"{where}{error.strerror}")
+        finally:
+            self._sweep()
+        return self._exit_code
+
+    def _build(self, order: Order, stdio: list[int]) -> None:
+        complaints = memory_file(b"")
+        self._launch(order, stdio, complaints)
+        if not self._readable(self._gate):
+            raise _failure(harmless(os.pread(complaints, 2000, 0).strip()) or f"{order.argv[0]} was killed")
+        # The kernel says who wrote, as a pid of our own namespace.
+        credentials = self._gate.recvmsg(1, socket.CMSG_SPACE(12))[1][0][2]
+        command = struct.unpack("iII", credentials)[0]
+        if order.mounts is not None:
+            as_root = os.getuid() == 0
+            network, mounts = (os.open(f"/proc/{command}/ns/{kind}", os.O_RDONLY) for kind in ("net", "mnt"))
+            kernel.setns(fcntl.ioctl(network, kernel.NS_GET_USERNS))
+            kernel.setns(network)
+            view.furnish(mounts, order.mounts, order.scratch_size, as_root)
+        self._hand_over(command, [_listen(address) for address in order.listen])
+
+    def _launch(self, order: Order, stdio: list[int], complaints: int) -> None:
+        # bwrap shows the terminal on its standard output as /dev/console, where ttyname(3) finds it.
+        given = [stdio[0] if order.console else complaints, complaints, self._gate_inside.fileno(), *stdio]
+        given += map(memory_file, order.files)
+        aside = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for fd in given]
+        # When memory runs out, the kernel is to pick the cell rather than its warden or the daemon.
+        score = Path("/proc/self/oom_score_adj")
+        usual = score.read_bytes()
+        score.write_bytes(b"1000")
+        self._enclosure = os.posix_spawn(
+            order.argv[0],
+            list(order.argv),
+            order.env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(aside, 1)],
+            setsigdef=signal.valid_signals(),
+            setsigmask=(),
+        )
+        with suppress(PermissionError):
+            score.write_bytes(usual)
+        for fd in (*aside, *stdio):
+            os.close(fd)
+
+    def _obey(self) -> None:
+        while self._readable(self._daemon):
+            match receive(self._daemon)[0]:
+                case "go":
+                    self._gate.send(b"go\n")
+                case socket.AddressFamily() as family:
+                    made = []
+                    with suppress(OSError):
+                        made.append(socket.socket(family))
+                    self._hand_over("socket", made)
+                case _:
+                    return
+
+    def _hand_over(self, message: object, sockets: list[socket.socket]) -> None:
+        send(self._daemon, message, [each.fileno() for each in sockets])
+        for each in sockets:
+            each.close()
+
+    def _readable(self, line: socket.socket) -> bool:
+        """Wait for `line`, reaping meanwhile. False if anything else comes first that ends the cell."""
+        while self._exit_code is None:
+            ready = select.select([self._signals, self._daemon, line], [], [])[0]
+            if self._signals not in ready:
+                return line in ready
+            if signal.SIGTERM in os.read(self._signals, 4096):
+                break
+            with suppress(ChildProcessError):
+                while self._reap(os.WNOHANG):
+                    pass
+        return False
+
+    def _reap(self, options: int = 0) -> int:
+        pid, status = os.waitpid(-1, options)
+        if pid == self._enclosure:
+            code = os.waitstatus_to_exitcode(status)
+            self._exit_code = code if code >= 0 else 128 - code
+        return pid
+
+    def _sweep(self) -> None:
+        """Whoever dies leaves its children to us, and a namespace's first process dies last."""
+        with suppress(ChildProcessError):
+            while True:
+                for pid in children(os.getpid()):
+                    with suppress(PermissionError):
+                        os.kill(pid, signal.SIGKILL)
+                self._reap()
+
+
+def _listen(address: Address) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
+    listener.bind(address)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def _failure(words: str) -> Refusal:
+    return Unavailable(f"the cell could not be built: {words}", "`ocomb doctor` tries each wall by itself")
