@@ -5,17 +5,16 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from ocomb.hive.hosts import GATEWAY_PORT
 from ocomb.hive.settings import Provider, Service
 
-PORT = 18803
 
-
-def model_url(provider: str, port: int = PORT) -> str:
+def model_url(provider: str, port: int = GATEWAY_PORT) -> str:
     """What stands, in a cell, for the provider's `url`."""
     return f"http://127.0.0.1:{port}/models/{provider}"
 
 
-def service_url(service: str, port: int = PORT) -> str:
+def service_url(service: str, port: int = GATEWAY_PORT) -> str:
     """What stands, in a cell, for the service's `url`."""
     return f"http://127.0.0.1:{port}/services/{service}"
 

@@ -20,8 +20,8 @@ class Gateway:
         self._client: ClientSession | None = None
 
     def open(self, listener: socket.socket, access: Access) -> "Door":
-        """Serve a listening socket, which now belongs to the door."""
-        return Door(self, listener, access)
+        """Serve a listening socket. The door has its own copy, so the caller may close it at any time."""
+        return Door(self, listener.dup(), access)
 
     async def close(self) -> None:
         """Call this after the last door has closed."""
