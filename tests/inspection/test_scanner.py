@@ -48,7 +48,7 @@ SAMPLES = {
 TOKEN = SAMPLES["github-pat"]
 
 
-def kinds(text, gitleaks=None, path="app.py"):
+def kinds(text, gitleaks=None, path=b"app.py"):
     scanner = Scanner((), gitleaks and gitleaks.encode())
     return {secret.kind for secret in scanner.find([text.encode()], path)}
 
@@ -87,7 +87,7 @@ def test_what_only_resembles_a_secret_is_none(text):
 def test_a_secret_is_counted_once_wherever_the_stream_is_cut(shift, overlaps, step):
     text = b"\xff" * (overlaps * OVERLAP + shift) + TOKEN.encode() + b" a\nb\0c " + b"\0" * 6 * OVERLAP
     chunks = [text[at : at + step] for at in range(0, len(text), step)]
-    assert Scanner([b"a\nb\0c\n"], None).find(chunks, "blob") == {
+    assert Scanner([b"a\nb\0c\n"], None).find(chunks, b"blob") == {
         Secret("github-pat", TOKEN.encode()): 1,
         Secret(VAULT, b"a\nb\0c"): 1,
     }
@@ -95,7 +95,7 @@ def test_a_secret_is_counted_once_wherever_the_stream_is_cut(shift, overlaps, st
 
 def test_a_flood_of_matches_is_refused():
     with pytest.raises(BadInput, match="look like secrets"):
-        Scanner([b"ab"], None).find([b"ab" * 200_000], "flood")
+        Scanner([b"ab"], None).find([b"ab" * 200_000], b"flood")
 
 
 RULE = "[[rules]]\nid = 'acme'\nregex = '''acme(?i)_key=([[:alnum:]]+)(?:\\s|\\z)'''\n"
@@ -124,7 +124,9 @@ RULE = "[[rules]]\nid = 'acme'\nregex = '''acme(?i)_key=([[:alnum:]]+)(?:\\s|\\z
     ],
 )
 def test_a_gitleaks_rule(more, found):
-    assert kinds("one\nuse acme_KEY=abcdefgh here # gitleaks:allow\n", RULE + more) == ({"acme"} if found else set())
+    assert kinds("one\nuse acme_KEY=abcdefgh here # gitleaks:allow\n", RULE + more) == (
+        {"acme"} if found else set()
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,7 +143,7 @@ def test_a_gitleaks_file_adds_to_the_built_in_formats_and_may_excuse_them(gitlea
 
 
 def test_no_allowlist_excuses_a_vault_value():
-    assert Scanner([b"hunter22"], b"[allowlist]\npaths = ['.']").find([b"hunter22"], "app.py")
+    assert Scanner([b"hunter22"], b"[allowlist]\npaths = ['.']").find([b"hunter22"], b"app.py")
 
 
 def test_a_pattern_that_would_backtrack_for_ever_ends():

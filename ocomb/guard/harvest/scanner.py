@@ -1,6 +1,5 @@
 """Find vault values and tokens in a stream of any length, in linear time and flat memory."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -59,9 +58,11 @@ class Scanner:
         self._vault = {value.strip() for value in vault_values} - {b""}
         self._overlap = max([OVERLAP, *map(len, self._vault)])
         self._rules, self._sieve = _rules(gitleaks)
-        self.name_rules = [rule for rule in self._rules if not rule.regex]
+        self._name_rules = [rule for rule in self._rules if not rule.regex]
 
-    def find(self, chunks: Iterable[bytes], path: str | None, *, vault_only: bool = False) -> Counter[Secret]:
+    def find(
+        self, chunks: Iterable[bytes], path: bytes | None, *, vault_only: bool = False
+    ) -> Counter[Secret]:
         """How often each secret occurs in the content of `path`, which is None when not known."""
         found: Counter[Secret] = Counter()
         for number, secret in enumerate(self._matches(chunks, path, vault_only)):
@@ -71,8 +72,8 @@ class Scanner:
                 found[secret] += 1
         return found
 
-    def forbidden_names(self, path: str) -> list[str]:
-        return [rule.id for rule in self.name_rules if rule.forbids_name(os.fsencode(path))]
+    def forbidden_names(self, path: bytes) -> list[str]:
+        return [rule.id for rule in self._name_rules if rule.forbids_name(path)]
 
     def redact(self, text: bytes) -> bytes:
         for _, value in sorted(self.find([text], None), key=lambda secret: -len(secret.value)):
@@ -80,7 +81,9 @@ class Scanner:
                 text = text.replace(piece, b"[secret]")
         return text
 
-    def _matches(self, chunks: Iterable[bytes], path: str | None, vault_only: bool) -> Iterator[Secret | None]:
+    def _matches(
+        self, chunks: Iterable[bytes], path: bytes | None, vault_only: bool
+    ) -> Iterator[Secret | None]:
         if vault_only and not self._vault:
             return
         for text, starts in _windows(chunks, self._overlap):
@@ -89,12 +92,12 @@ class Scanner:
                 yield from [Secret(VAULT, value)] * times
             for number in () if vault_only else self._sieve(text) or ():
                 rule = self._rules[number]
-                for secret in rule.secrets(None if path is None else os.fsencode(path), text, starts):
+                for secret in rule.secrets(path, text, starts):
                     # Indenting a key anew, or changing its line ends, does not make another key.
                     yield Secret(rule.id, b" ".join(secret.split())) if secret else None
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _rules(gitleaks: bytes | None) -> tuple[tuple[Rule, ...], Callable[[bytes], list[int] | None]]:
     """The rules, and a sieve that tells in one pass over a text which of them may match."""
     import re2

@@ -8,12 +8,17 @@ added, but once it is set it stays as it is.
 import os
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from ocomb import processes
 from ocomb.errors import BadInput
+from ocomb.guard.harvest.links import read
+from ocomb.propolis.honey import View
+from ocomb.text import size
 
 Config = dict[str, list[str]]
 
+_LARGEST = 1 << 18
 _WORD = r"[\w,-]*"
 _TEXT = r"[^\0]*"
 _NAME = r"\w[\w.-]*"
@@ -49,10 +54,17 @@ _HARMLESS_WHEN_NEW = {
 }
 
 
+def load(view: View, path: bytes) -> Config:
+    return parse(read(view, path, _LARGEST + 1))
+
+
+@lru_cache(maxsize=16)
 def parse(untrusted: bytes) -> Config:
     """Each key's values. Git does the reading, so there is no text that it and we take differently."""
     if not untrusted:
         return {}
+    if len(untrusted) > _LARGEST:
+        raise BadInput(f"a repository's settings are larger than {size(_LARGEST)}")
     listed = processes.run(["git", "config", "--file=-", "--no-includes", "--list", "-z"], feed=untrusted)
     if listed.returncode:
         raise BadInput("git cannot read a repository's settings")
@@ -82,7 +94,9 @@ def risky_keys(before: Config, after: Config, *, new: bool, is_protected: Callab
             for value in set(old) ^ set(now) or now
         )
 
-    return [key for key in sorted({*before, *after}) if before.get(key) != after.get(key) and not is_harmless(key)]
+    return [
+        key for key in sorted({*before, *after}) if before.get(key) != after.get(key) and not is_harmless(key)
+    ]
 
 
 def shown(key: str) -> str:

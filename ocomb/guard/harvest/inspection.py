@@ -1,0 +1,101 @@
+"""Every reason to hold a harvest, in one list."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ocomb.errors import BadSettings, Refusal
+from ocomb.guard.harvest import badge, deletion, protected, repositories, secrets
+from ocomb.guard.harvest.case import Case, Context, Objections
+from ocomb.guard.harvest.scanner import Scanner
+from ocomb.propolis.honey import Harvest
+from ocomb.text import harmless
+
+
+class Hold(Struct, frozen=True):
+    """One reason to ask the keeper. `reason` is fit for a terminal; `paths` are as the bee named them."""
+
+    check: str
+    reason: str
+    paths: tuple[bytes, ...] = ()
+
+
+class Inspection(Struct, frozen=True):
+    """`harvest` is what may land, now or upon approval. It lacks the `dropped` paths."""
+
+    harvest: Harvest
+    holds: tuple[Hold, ...] = ()
+    dropped: tuple[bytes, ...] = ()
+
+
+def _cut_short(case: Case) -> Objections:
+    if case.context.cut_short:
+        yield f"comes from a cycle that was cut short ({case.context.cut_short})", ()
+
+
+def _tainted(case: Case) -> Objections:
+    if case.context.contract.public:
+        yield "is tainted: it comes from a public bee", ()
+
+
+def _conflicts(case: Case) -> Objections:
+    if case.context.conflicts:
+        yield "conflicts with a newer edit", case.context.conflicts
+
+
+CHECKS: Mapping[str, Callable[[Case], Objections]] = {
+    "cut-short": _cut_short,
+    "taint": _tainted,
+    "conflict": _conflicts,
+    "write-badge": badge.leaves_badge,
+    "protected-path": protected.protected_paths,
+    "link": protected.escaping_links,
+    "git-files": repositories.git_files,
+    "git-settings": repositories.git_settings,
+    "git-objects": repositories.git_objects,
+    "protected-branch": repositories.protected_branches,
+    "secret": secrets.secrets,
+    "bulk-deletion": deletion.bulk_deletion,
+}
+
+
+def inspect(harvest: Harvest, context: Context) -> Inspection:
+    """Judge a harvest. It blocks, and leaves the honey and the stored harvest as they are."""
+    if not harvest.changes:
+        return Inspection(harvest)
+    with Case(harvest, context) as case:
+        try:
+            dropped = tuple(badge.disposable(case))
+        except Exception as error:
+            return Inspection(harvest, (_unchecked("write-badge", error, context),))
+        if not dropped:
+            return Inspection(harvest, tuple(_holds(case)))
+    kept = harvest.without(dropped)
+    conflicts = {*context.conflicts} - ({c.path for c in harvest.changes} - {c.path for c in kept.changes})
+    with Case(kept, replace(context, conflicts=tuple(sorted(conflicts)))) as case:
+        return Inspection(kept, tuple(_holds(case)) if kept.changes else (), dropped)
+
+
+def fit_to_show(untrusted: bytes, context: Context, *, lines: bool = False) -> str:
+    """A bee's text with no secret in it, and nothing that a terminal would obey."""
+    try:
+        scanner = Scanner(context.vault_values, context.gitleaks)
+    except BadSettings:
+        scanner = Scanner(context.vault_values, None)
+    return harmless(scanner.redact(untrusted), lines=lines)
+
+
+def _holds(case: Case) -> Iterator[Hold]:
+    for name, check in CHECKS.items():
+        try:
+            for reason, paths in check(case):
+                yield Hold(name, fit_to_show(os.fsencode(reason), case.context), tuple(paths))
+        except Exception as error:
+            yield _unchecked(name, error, case.context)
+
+
+def _unchecked(check: str, error: Exception, context: Context) -> Hold:
+    cause = error.message if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+    return Hold(check, "could not be checked: " + fit_to_show(os.fsencode(cause), context)[:300])

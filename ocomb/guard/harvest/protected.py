@@ -1,0 +1,149 @@
+"""What the keeper's programs run or obey without being asked, and links that lead out of the honey."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ocomb.guard.harvest.case import Case, Objections
+from ocomb.guard.harvest.git import config, folders
+from ocomb.guard.harvest.globs import Globs, exactly, glob
+from ocomb.guard.harvest.links import read, seen_from
+from ocomb.hive.layout import xdg_folder
+from ocomb.propolis.honey import Change
+from ocomb.propolis.honey.tree import join, parent, within
+
+# fmt: off
+PROTECTED = (
+    # Shells and debuggers
+    ".envrc", ".direnv", "mise.toml", ".mise.toml", "mise.local.toml", ".mise.local.toml", ".gdbinit",
+    ".lldbinit",
+    # Editors
+    ".vscode", "*.code-workspace", ".devcontainer", ".devcontainer.json", ".idea", ".zed", ".helix", ".exrc",
+    ".vimrc", ".lvimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el", ".dir-locals-2.el",
+    # Agents
+    "AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", ".agents", ".claude",
+    ".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc", ".mcp.json", ".cursor",
+    ".cursorrules", ".windsurf", ".windsurfrules", ".clinerules", ".roo", ".continue", ".kiro",
+    ".aider.conf.yml", ".github/copilot-instructions.md", ".github/instructions", ".github/prompts",
+    ".github/agents", ".github/skills", ".github/hooks",
+    # Continuous integration
+    ".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab/ci", ".forgejo/workflows",
+    ".gitea/workflows", ".ci", ".circleci", ".buildkite", ".builds", ".build.yml", ".woodpecker*",
+    ".drone.yml", ".cirrus.yml", ".travis.yml", "Jenkinsfile", "azure-pipelines.yml",
+    "bitbucket-pipelines.yml",
+    # Hooks of version control
+    ".husky", ".githooks", ".pre-commit-config.y*ml", "lefthook*.y*ml", ".lefthook*", ".hg/hgrc",
+)
+SYSTEM_FOLDERS = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/nix/store", "/dev/null",
+)
+# fmt: on
+_NAMES_A_PROGRAM = (
+    r"core\.fsmonitor|filter\..+|diff\..+\.(textconv|command)|merge\..+\.driver|hook\..+\.command"
+)
+_MAY_NAME_A_PATH = rb"(?i)hook|include|fsmonitor|filter|textconv|command|driver"
+
+
+def protected_paths(case: Case) -> Objections:
+    if not case.work:
+        return
+    by_name = Globs(map(glob, (*PROTECTED, *filter(None, case.context.landing.protected_paths))))
+    by_place, links_on_the_way = _reached(case, by_name)
+
+    def is_protected(change: Change) -> bool:
+        # A dependency folder excuses what is in it, but not the protected folder that it is in.
+        dependency = case.dependencies.outermost(parent(change.path))
+        if by_name.covers(dependency or change.path) or by_place.covers(change.path):
+            return True
+        is_link = any(entry and entry.kind == "link" for entry in (change.before, change.after))
+        leads_in = is_link and not dependency and by_name.remainders(change.path)
+        return bool(leads_in) or change.path in links_on_the_way
+
+    if touched := [change.path for change in case.work if is_protected(change)]:
+        yield "changes what your own programs run or obey unasked", touched
+
+
+def escaping_links(case: Case) -> Objections:
+    changed = {change.path for change in case.work if change.after and change.after.kind == "link"}
+    if not changed:
+        return
+    allowed = {*map(os.fsencode, SYSTEM_FOLDERS), *map(os.fsencode, case.context.toolchains)}
+    # An old link leaves the honey too, if a new one on its way does.
+    routes = {link: case.resolve(link) for link in case.landmarks}
+    escaping = [
+        link
+        for link, route in routes.items()
+        if route.leaves and not changed.isdisjoint(route.links) and not within(route.end, allowed)
+    ]
+    if escaping:
+        yield "adds a link that leaves the honey and the system's folders", escaping
+
+
+def _reached(case: Case, by_name: Globs) -> tuple[Globs, set[bytes]]:
+    """The places that are obeyed under another name, and the links that lead there."""
+    routes = [case.resolve(path) for path in _obeyed_by_git(case)]
+    places = {exactly(route.end) for route in routes if not route.leaves}
+    passed = {link for route in routes for link in route.links}
+    links = [path for path in case.landmarks if not folders.is_dot_git(path)]
+    for _ in range(40):
+        known = Globs(places)
+        for link in links:
+            if remainders := by_name.remainders(link) | known.remainders(link):
+                route = case.resolve(link)
+                passed.update(route.links)
+                if not route.leaves:
+                    places.update((*exactly(route.end), *rest) for rest in remainders)
+        if places == known.globs:
+            break
+    return known, passed
+
+
+def _obeyed_by_git(case: Case) -> Iterator[bytes]:
+    """Hooks, included settings and filter programs, wherever each repository's settings put them."""
+    view = case.harvest.after
+    for dot_git in filter(folders.is_dot_git, case.landmarks):
+        git_folder = folders.git_folder_at(view, case.context.honey, dot_git)
+        if git_folder is None:
+            continue
+        top, hooks = parent(dot_git), case.resolve(join(git_folder, b"hooks"))
+        if not hooks.leaves:
+            yield join(git_folder, b"hooks")
+            yield from (join(hooks.end, name) for name in view.names(hooks.end) if b".sample" not in name)
+        own = case.harvest.site.git_folder if git_folder == b".git" else git_folder
+        ahead = [join(git_folder, b"config"), join(own, b"config.worktree"), *_keepers_git_settings()]
+        for file in ahead:
+            route = case.resolve(file)
+            if route.links or not within(route.end, {git_folder}):
+                yield file
+            for key, value in _entries(case, file):
+                if key == "core.hookspath":
+                    yield seen_from(top, value)
+                elif re.fullmatch(r"include(if\..+)?\.path", key) and len(ahead) < 50:
+                    ahead.append(seen_from(parent(file), value))
+                elif re.fullmatch(_NAMES_A_PROGRAM, key):
+                    words = (seen_from(top, word.strip(b"\"'")) for word in value.split())
+                    yield from (word for word in words if _is_file(case, word))
+
+
+def _keepers_git_settings() -> list[bytes]:
+    return [os.fsencode(path) for path in (Path.home() / ".gitconfig", xdg_folder("CONFIG") / "git/config")]
+
+
+def _entries(case: Case, file: bytes) -> Iterator[tuple[str, bytes]]:
+    """Settings as the honey has them, and so never a path that a bee chose."""
+    route, text = case.resolve(file), b""
+    if not route.leaves:
+        text = read(case.harvest.before, route.end)
+    elif not route.links:
+        with suppress(OSError), open(file if file.startswith(b"/") else route.end, "rb") as outside:
+            text = outside.read()
+    if re.search(_MAY_NAME_A_PATH, text):
+        for key, values in config.parse(text).items():
+            yield from ((key, os.fsencode(os.path.expanduser(value))) for value in values if value)
+
+
+def _is_file(case: Case, path: bytes) -> bool:
+    route = case.resolve(path)
+    return not route.leaves and case.harvest.after.kind(route.end) == "file"
