@@ -48,7 +48,6 @@ class Service:
         self._selector.register(watched, selectors.EVENT_READ, on_readable)
 
     def _listen(self, listener: socket.socket, room: threading.Semaphore, serve: Serve) -> None:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._watch(listener, partial(_accept_client, listener, room, serve))
 
     def _accept_daemon(self, control: socket.socket) -> None:
@@ -120,6 +119,7 @@ def _accept_client(listener: socket.socket, room: threading.Semaphore, serve: Se
         with client:
             try:
                 with suppress(OSError, Denied):
+                    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     serve(client)
             finally:
                 room.release()

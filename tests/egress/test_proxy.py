@@ -1,0 +1,411 @@
+"""The real service and client, with a resolver and a dialler that lead only to our own servers."""
+
+import asyncio
+import base64
+import http.client
+import json
+import os
+import socket
+import socketserver
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+from farside import Echo, Web, client_hello, serving
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ocomb.egress import permit, wire
+from ocomb.egress.client import Egress, Traffic
+from ocomb.egress.service import Service
+from ocomb.errors import BadInput, BadSettings
+
+PUBLIC, OWN = "11.0.0.1", "11.0.0.2"
+ECHO, WEB, UPSTREAM = 443, 80, 3128
+
+
+class Pretend(permit.Network):
+    def __init__(self, ports):
+        self.ports, self.looked_up, self.dialled = ports, [], []
+        self.names = {
+            "example.org": [PUBLIC],
+            "other.example": [PUBLIC],
+            "inside.example.org": ["10.0.0.1"],
+            "mixed.example.org": ["127.0.0.1", PUBLIC],
+            "self.example.org": [OWN],
+            "proxy.example": ["10.0.0.9"],
+        }
+
+    def resolve(self, name):
+        self.looked_up.append(name)
+        if name not in self.names:
+            raise socket.gaierror
+        return self.names[name]
+
+    def connect(self, address, port, timeout):
+        self.dialled.append((address, port))
+        if port not in self.ports:
+            raise ConnectionRefusedError
+        return super().connect("127.0.0.1", self.ports[port], timeout)
+
+    def is_this_machine(self, address):
+        return address == OWN
+
+
+class Upstream(socketserver.StreamRequestHandler):
+    def handle(self):
+        head = b"".join(iter(self.rfile.readline, b"\r\n"))
+        self.server.heard.append(head)
+        self.wfile.write(
+            b"HTTP/1.1 403 No\r\n\r\n" if b"barred" in head else b"HTTP/1.1 200 OK\r\n\r\nupstream"
+        )
+
+
+class World(Egress):
+    """A daemon's side on an event loop of its own, wired to a service in this process."""
+
+    def __init__(self, stack, folder):
+        super().__init__(managed=False)
+        self.stack, self.refusals, self.handovers = stack, [], 0
+        self.echo = stack.enter_context(serving(Echo))
+        self.upstream = stack.enter_context(serving(Upstream))
+        web = stack.enter_context(serving(Web, folder=folder))
+        self.network = Pretend({ECHO: self.echo.port, WEB: web.port, UPSTREAM: self.upstream.port})
+        self.control = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.control.bind("")
+        self.control.listen()
+        self.host_port = socket.create_server(("127.0.0.1", 0))
+        service = Service(self.control, self.host_port, self.network)
+        threading.Thread(target=service.run, daemon=True).start()
+        self.loop = asyncio.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        stack.callback(self.loop.call_soon_threadsafe, self.loop.stop)
+
+    def connect(self):
+        self.handovers += 1
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        connection.connect(self.control.getsockname())
+        return connection
+
+    def wait(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result(60)
+
+    def cycle(self, *net, token="t", on_host=False, **options):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            options |= {
+                "proxy": None if on_host else listener,
+                "on_refused": lambda *why: self.refusals.append(why),
+            }
+            grant = self.wait(self.grant(net=net, token=token, **options))
+            cycle = Cycle(self, grant, grant.port if on_host else listener.getsockname()[1], token)
+        self.stack.callback(cycle.end)
+        return cycle
+
+
+class Cycle:
+    def __init__(self, world, grant, port, token):
+        self.world, self.grant, self.port, self.token = world, grant, port, token
+
+    def end(self):
+        return self.world.wait(self.grant.close())
+
+    def send(self, data):
+        connection = self.world.stack.enter_context(socket.create_connection(("127.0.0.1", self.port), 60))
+        connection.sendall(data)
+        return connection
+
+    def ask(self, line, *, token=..., extra=b""):
+        token = self.token if token is ... else token
+        login = (
+            ""
+            if token is None
+            else f"Proxy-Authorization: Basic {base64.b64encode(f'x:{token}'.encode()).decode()}\r\n"
+        )
+        connection = self.send(f"{line} HTTP/1.1\r\nHost: x\r\n{login}\r\n".encode() + extra)
+        head = b""
+        while not head.endswith(b"\r\n\r\n") and (byte := connection.recv(1)):
+            head += byte
+        return int(head[9:12]), connection
+
+    def status(self, target, **options):
+        """Of a tunnel, which a plain request must equal."""
+        tunnel = self.ask(f"CONNECT {target}:{WEB}", **options)[0]
+        assert self.ask(f"GET http://{target}/", **options)[0] == tunnel
+        return tunnel
+
+    def tunnel(self, target=f"example.org:{ECHO}", **options):
+        status, connection = self.ask(f"CONNECT {target}", **options)
+        assert status == 200
+        return connection
+
+
+def rest(connection):
+    data = b""
+    with suppress(ConnectionResetError):
+        while more := connection.recv(1 << 20):
+            data += more
+    return data
+
+
+def echoes(connection, data=b"ping"):
+    connection.sendall(data)
+    return connection.recv(len(data), socket.MSG_WAITALL) == data
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def world(tmp_path):
+    with ExitStack() as stack:
+        yield World(stack, tmp_path)
+
+
+def test_a_cycle_that_uses_no_network_never_wakes_the_service(world):
+    assert world.cycle("example.org").end() == Traffic()
+    assert world.handovers == 0
+
+
+def test_every_spelling_gets_one_verdict(world):
+    cycle = world.cycle("example.org", PUBLIC)
+    for host in ("example.org", "EXAMPLE.ORG.", "11.1", "0xb.0.0.1", "184549377", "[::ffff:11.0.0.1]"):
+        assert cycle.status(host) == 200
+    assert cycle.end() == Traffic(reached=("example.org:80", "11.0.0.1:80"))
+
+
+@pytest.mark.parametrize("net", [(), ("example.org",), ("other.example:443",), ("*.other.example",)])
+def test_a_refused_name_is_never_looked_up(world, net):
+    cycle = world.cycle(*net)
+    assert cycle.status("Other.Example.") == 403
+    assert (
+        rest(cycle.ask("GET http://other.example/")[1])
+        == b"ocomb refused other.example:80: not in the net badge\n"
+    )
+    assert cycle.end() == Traffic(refused={"other.example:80": "not in the net badge"})
+    assert world.refusals == [("other.example:80", "not in the net badge")]
+    assert world.network.looked_up == world.network.dialled == []
+
+
+@pytest.mark.parametrize(
+    "host", ["inside.example.org", "self.example.org", "localhost", "127.1", "[::1]", "10.1"]
+)
+def test_a_private_address_needs_its_very_host_and_port(world, host):
+    wide = ["*", "*.example.org:80", "inside.example.org", "self.example.org", f"{host}:81"]
+    assert world.cycle(*wide).status(host) == 403
+    assert world.network.dialled == []
+    assert world.cycle(f"{host}:80").status(host) == 200
+
+
+def test_a_name_is_resolved_once_and_only_its_public_addresses_are_dialled(world):
+    assert echoes(world.cycle("*").tunnel("mixed.example.org:443"))
+    assert world.network.looked_up == ["mixed.example.org"]
+    assert world.network.dialled == [(PUBLIC, 443)]
+
+
+def test_the_machine_knows_its_own_address():
+    assert permit.Network().is_this_machine("127.0.0.1")
+    assert not permit.Network().is_this_machine("127.0.0.2")
+
+
+def test_failures_beyond_the_proxy_are_no_refusals(world):
+    cycle = world.cycle("*")
+    assert cycle.status("nowhere.example") == cycle.ask("CONNECT example.org:9")[0] == 502
+    assert cycle.ask("GET http://example.org:443/")[0] == 502
+    assert cycle.end().refused == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "GET /",
+        "CONNECT example.org",
+        "GET https://example.org/",
+        "GET http://example.org@other.example/",
+        "?",
+    ],
+)
+def test_a_malformed_request_is_answered(world, line):
+    assert world.cycle("*").ask(line)[0] == 400
+    assert world.network.looked_up == []
+
+
+def test_mangled_requests_reach_nothing_else(world):
+    cycle = world.cycle("example.org:80")
+    words = [
+        "GET ",
+        "CONNECT ",
+        "http://",
+        "example.org",
+        "other.example",
+        ":80",
+        "@",
+        "/",
+        "\\",
+        "#",
+        "\r\n",
+        ".",
+    ]
+
+    @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(
+        st.sampled_from(["GET http://", "CONNECT ", ""]),
+        st.lists(st.sampled_from(words) | st.text(max_size=2)),
+    )
+    def attempt(start, pieces):
+        with cycle.send(f"{start}{''.join(pieces)} HTTP/1.0\r\n\r\n".encode()) as connection:
+            assert connection.recv(9, socket.MSG_WAITALL) == b"HTTP/1.1 "
+
+    attempt()
+    assert set(world.network.looked_up) <= {"example.org"}
+
+
+def test_a_hello_for_another_name_closes_the_tunnel(world):
+    cycle = world.cycle("example.org")
+    stray = client_hello("other.example")
+    piecemeal = cycle.tunnel(extra=stray[:3])
+    piecemeal.sendall(stray[3:])
+    assert rest(piecemeal) == rest(cycle.tunnel(extra=stray)) == b""
+    assert rest(cycle.tunnel(extra=b"\x15\x03\x03\0\2\1\0" + stray)) == b""
+    assert world.echo.heard == []
+    assert echoes(cycle.tunnel(), client_hello("EXAMPLE.org"))
+    assert list(cycle.end().refused) == ["other.example:443", "example.org:443"]
+
+
+def test_a_tunnel_carries_bulk_both_ways_and_passes_on_the_end(world):
+    tunnel, data = world.cycle("example.org").tunnel(), b"." + os.urandom(24 << 20)
+    with ThreadPoolExecutor() as pool, tunnel.makefile("rb") as incoming:
+        received = pool.submit(incoming.read)
+        tunnel.sendall(data)
+        tunnel.shutdown(socket.SHUT_WR)
+        assert received.result() == data
+
+
+def test_plain_requests_are_judged_one_by_one_and_rewritten(world):
+    client = http.client.HTTPConnection("127.0.0.1", world.cycle("example.org").port, timeout=60)
+    headers = {
+        "Host": "other.example",
+        "Proxy-Authorization": "Basic eDp0",
+        "Connection": "x-hop",
+        "X-Hop": "1",
+    }
+    client.request("POST", "http://Example.org?q", iter([b"a", b"b"]), headers | {"X-Kept": "1"})
+    first = client.sock
+    seen = json.load(client.getresponse())
+    assert (seen["path"], seen["body"], seen["headers"]["Host"]) == ("/?q", "ab", "example.org")
+    assert set(seen["headers"]) == {"Host", "X-Kept", "Accept-Encoding", "Transfer-Encoding", "Connection"}
+    client.request("POST", "http://other.example/", b"x" * 5_000_000)
+    assert client.sock is first
+    assert client.getresponse().status == 403
+
+
+def test_a_body_has_one_length_and_may_wait_for_continue(world):
+    connection = world.cycle("example.org").send(
+        b"POST http://example.org/ HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n"
+        b"Expect: 100-continue\r\n\r\n"
+    )
+    assert connection.recv(100).startswith(b"HTTP/1.1 100")
+    connection.sendall(b"2\r\nab\r\n0\r\n\r\n")
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    seen = json.load(response)
+    assert seen["body"] == "ab" and "Content-Length" not in seen["headers"]
+
+
+def test_a_token_is_good_for_its_own_cycle_alone(world):
+    walled, bare = (
+        world.cycle("example.org", token="walled"),
+        world.cycle("other.example", token="bare", on_host=True),
+    )
+    assert bare.port == world.host_port.getsockname()[1]
+    assert walled.status("example.org") == walled.status("example.org", token=None) == 200
+    assert walled.status("other.example", token="bare") == 407
+    assert (bare.status("other.example"), bare.status("example.org")) == (200, 403)
+    assert {bare.status("example.org", token=token) for token in ("walled", "", None, "é")} == {407}
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_a_token_dies_with_its_cycle_and_takes_its_connections(world, on_host):
+    cycle, neighbour = (world.cycle("example.org", token=token, on_host=on_host) for token in "ab")
+    tunnel, survivor = cycle.tunnel(), neighbour.tunnel()
+    assert echoes(tunnel)
+    cycle.end()
+    assert rest(tunnel) == b""
+    assert echoes(survivor)
+    if on_host:
+        assert cycle.status("example.org") == 407
+    else:
+        with pytest.raises(ConnectionRefusedError):
+            cycle.tunnel()
+
+
+def test_a_grant_can_be_widened_while_it_lives(world):
+    cycle = world.cycle()
+    assert cycle.status("example.org") == 403
+    world.loop.call_soon_threadsafe(cycle.grant.allow, "example.org:80")
+    eventually(lambda: cycle.ask("CONNECT example.org:80")[0] == 200)
+    assert cycle.status("other.example") == 403
+
+
+def test_a_local_port_leads_straight_to_the_hosts(world):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        cycle = world.cycle(f"localhost:{ECHO}", local={ECHO: listener})
+        with socket.create_connection(listener.getsockname(), 60) as connection:
+            assert echoes(connection)
+    assert world.network.dialled == [("127.0.0.1", ECHO)]
+    assert cycle.end().reached == (f"localhost:{ECHO}",)
+
+
+def test_an_upstream_proxy_carries_what_is_public_and_allowed(world):
+    url = f"http://me:p%40ss@proxy.example:{UPSTREAM}"
+    cycle = world.cycle("*.example.org", "localhost:443", upstream_proxy=url)
+    assert rest(cycle.tunnel("unknown.example.org:443")) == b"upstream"
+    assert cycle.ask("GET http://unknown.example.org/x")[0] == 200
+    assert cycle.ask("CONNECT barred.example.org:443")[0] == 502
+    for host in ("other.example", "inside.example.org", "mixed.example.org"):
+        assert cycle.status(host) == 403
+    assert echoes(cycle.tunnel("localhost:443"))
+    tunnel, plain, _ = world.upstream.heard
+    assert tunnel.startswith(b"CONNECT unknown.example.org:443 ")
+    assert plain.startswith(b"GET http://unknown.example.org/x ")
+    assert base64.b64encode(b"me:p@ss") in tunnel and base64.b64encode(b"x:t") not in tunnel + plain
+
+
+def test_a_flood_meets_limits_and_spares_other_cycles(world, monkeypatch):
+    monkeypatch.setattr(permit, "MAX_CONNECTIONS", 8)
+    greedy = world.cycle("example.org")
+    tunnels = [greedy.tunnel() for _ in range(8)]
+    assert greedy.send(b"").recv(12) == b"HTTP/1.1 503"
+    assert echoes(tunnels[0])
+
+    monkeypatch.undo()
+    noisy = world.cycle()
+    for number in range(wire.MAX_RECORDED + 20):
+        noisy.ask(f"CONNECT {number}.example.org:443")[1].close()
+    traffic = noisy.end()
+    assert len(traffic.refused) == len(world.refusals) == wire.MAX_RECORDED and traffic.partial
+
+
+def test_terms_that_cannot_be_kept_are_refused(world):
+    with pytest.raises(BadInput):
+        world.cycle(*(f"{number}.example.org" for number in range(5000)))
+    with pytest.raises(BadSettings):
+        world.cycle(upstream_proxy="https://proxy.example")
+
+
+def test_the_service_ends_when_it_has_no_grant():
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control, ThreadPoolExecutor() as pool:
+        control.bind("")
+        control.listen()
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
+            daemon.connect(control.getsockname())
+            daemon.send(wire.encode(wire.Terms(net=(), token="t")))
+            running = pool.submit(Service(control, None, Pretend({})).run, 0.01)
+            with pytest.raises(TimeoutError):
+                running.result(0.2)
+        running.result(60)
