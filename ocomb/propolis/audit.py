@@ -28,6 +28,7 @@ from ocomb.text import count, harmless
 
 __all__ = ["AuditLog", "Entry"]
 
+_DEEPEST = 32
 _NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 _VERIFY = "run `ocomb propolis verify`"
 
@@ -41,15 +42,15 @@ class AuditLog:
         self._lock_file = layout.propolis / "audit.lock"
 
     def append(self, kind: str, cycle: str = "", durable: bool = False, **fields: Any) -> Entry:
-        """`fields` are JSON values, Structs or paths. A `durable` entry is on disk when this returns."""
+        """`fields` are JSON values, Structs, paths or bytes. A `durable` entry is on disk on return."""
         self._vault.require_open()
-        fields = self._masked(fields)
+        fields = self._plain(fields)
         with self._open() as log:
             with holding(self._lock_file):
                 mark, mishaps = self._resume(log)
                 head = mark.latest
                 for mishap in mishaps:
-                    head = self._write(log, head, entries.REPAIR, "", self._masked({"mishap": mishap})).head
+                    head = self._write(log, head, entries.REPAIR, "", {"mishap": mishap}).head
                 entry = self._write(log, head, kind, cycle, fields)
                 self._anchor.write(replace(mark, boot=this_boot(), latest=entry.head))
             if durable:
@@ -87,6 +88,8 @@ class AuditLog:
             findings.notes.append(
                 f"the last line is unfinished ({count(len(torn), 'byte')}), as after a crash"
             )
+        if mark and findings.last and anchored.number <= findings.last.number < mark.latest.number:
+            findings.notes.append(_unsynced(mark.latest.number - findings.last.number))
         if mark is None:
             findings.faults.append(
                 f"the anchor in {self._anchor.folder} is missing, so a rollback cannot show"
@@ -110,25 +113,23 @@ class AuditLog:
             return entry
         raise BrokenSeal(f"the audit log is not as it was signed, at byte {offset}", _VERIFY)
 
-    def _masked(self, fields: dict[str, Any]) -> dict[str, Any]:
-        plain: dict[str, Any] = msgspec.to_builtins(fields, enc_hook=os.fspath, str_keys=True)
-        try:
-            text = msgspec.json.encode(plain).decode()
-            if self._vault.mask(text) == text:
-                return plain
-        except UnicodeEncodeError:
-            pass
-        return {name: self._clean(value) for name, value in plain.items()}
-
-    def _clean(self, value: object) -> object:
-        """Masks secrets, and spells out the bytes of a name that are not UTF-8."""
+    def _plain(self, value: object, depth: int = 0) -> Any:
+        """As JSON has it, with secrets masked, and the bytes of a name that are not UTF-8 spelt out."""
         if isinstance(value, str):
-            return _NOT_UTF8.sub(lambda match: harmless(match[0]), self._vault.mask(value))
+            masked = self._vault.mask(value)
+            return masked if masked.isascii() else _NOT_UTF8.sub(lambda match: harmless(match[0]), masked)
+        if value is None or isinstance(value, int | float):
+            return value
+        # A tool call's arguments come from a cell, and a line too deep to parse would pass for forged.
+        if depth == _DEEPEST:
+            return "[nested too deeply]"
         if isinstance(value, dict):
-            return {self._clean(name): self._clean(inner) for name, inner in value.items()}
+            return {self._plain(str(name)): self._plain(inner, depth + 1) for name, inner in value.items()}
         if isinstance(value, list | tuple):
-            return [self._clean(inner) for inner in value]
-        return value
+            return [self._plain(inner, depth + 1) for inner in value]
+        if isinstance(value, bytes | os.PathLike):
+            return self._plain(os.fsdecode(value))
+        return self._plain(msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=os.fspath), depth)
 
     def _resume(self, log: FileIO) -> tuple[LogMark, list[str]]:
         """The mark whose `latest` the next entry follows, and the mishaps to put on record before it."""
@@ -148,7 +149,7 @@ class AuditLog:
         if last and last.number > head.number and _holds(log, head):
             head = last.head
         if head.number < mark.latest.number:
-            mishaps.append(f"the machine stopped before {mark.latest.number - head.number} more were on disk")
+            mishaps.append(_unsynced(mark.latest.number - head.number))
         return replace(mark, latest=head), mishaps
 
     def _write(self, log: FileIO, head: Head, kind: str, cycle: str, fields: dict[str, Any]) -> Entry:
@@ -203,3 +204,7 @@ def _holds(log: FileIO, head: Head) -> bool:
 def _binding(log: FileIO, mark: LogMark) -> Head:
     """The newest entry that the log has no excuse to lack."""
     return mark.latest if mark.boot == this_boot() or _holds(log, mark.latest) else mark.synced
+
+
+def _unsynced(lost: int) -> str:
+    return f"the machine stopped with {lost:,} {'entry' if lost == 1 else 'entries'} not yet on disk"

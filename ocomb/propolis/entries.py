@@ -1,4 +1,4 @@
-"""A line of the audit log, and what a run of such lines proves. No files and no secret key here.
+"""A line of the audit log, and what a run of such lines proves. It takes the public key alone.
 
 A line is `{"entry":BODY,"signature":"BASE64"}`. The signature covers the body's very bytes, so one
 line verifies alone; the body holds the SHA-256 of the line before, so a run of them has one order.
@@ -6,12 +6,15 @@ line verifies alone; the body holds the SHA-256 of the line before, so a run of 
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from ocomb.errors import BadInput, NotFound
 from ocomb.propolis.anchor import Head
 from ocomb.propolis.signatures import PublicKey, digest
 
@@ -19,7 +22,9 @@ PURPOSE = "audit"
 REPAIR = "log-repair"
 EXPORT = "log-export"
 MOST_FINDINGS = 20
+LONGEST_LINE = 1 << 28
 
+_FORGED = "was edited, or is not signed by this key"
 _OPENING = b'{"entry":'
 # The last digit of 64 bytes in base64 has four spare bits, and only one spelling is allowed.
 _CLOSING = re.compile(rb',"signature":"([A-Za-z0-9+/]{85}[AQgw]==)"\}\n')
@@ -89,6 +94,30 @@ def examine(lines: Callable[[], Iterable[bytes]], key: PublicKey, anchored: Head
     return findings
 
 
+def examine_export(path: Path, key: PublicKey) -> Findings:
+    """Check one exported entry, or a whole log, which ends with the record of its own export."""
+
+    def lines() -> Iterator[bytes]:
+        # Mail and editors change line ends and add blank lines, which is no change to any entry.
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            for line in iter(lambda: file.readline(LONGEST_LINE), ""):
+                if line := line.strip(" \t\n"):
+                    yield line.encode(errors="surrogateescape") + b"\n"
+
+    if not path.is_file():
+        raise NotFound(f"{path} is not a file", "save the export to a file, and name that")
+    first, second = islice(chain(lines(), [b"", b""]), 2)
+    if not first.startswith(_OPENING):
+        raise BadInput(f"{path} is not an export as ocomb wrote it", "see `ocomb propolis export --help`")
+    if not second:
+        entry = parse(first, 0, key)
+        return Findings(1, entry) if entry else Findings(faults=[f"the entry {_FORGED}"])
+    findings = examine(lines, key, Head())
+    if findings.last and findings.last.kind != EXPORT and not findings.faults:
+        findings.faults.append(f"entry {findings.last.number + 1} was cut off, or this is no whole export")
+    return findings
+
+
 def _follow(lines: Iterable[bytes], key: PublicKey | None, anchored: Head) -> Findings:
     findings = Findings()
     faults: dict[int, str] = {}
@@ -116,7 +145,7 @@ def _follow(lines: Iterable[bytes], key: PublicKey | None, anchored: Head) -> Fi
         if entry.kind == REPAIR:
             findings.notes.append(f"entry {entry.number}: {entry.fields.get('mishap')}")
     if unsigned:
-        faults[expected] = f"entry {expected} was edited, or is not signed by this key"
+        faults[expected] = f"entry {expected} {_FORGED}"
     elif anchored.number >= expected:
         faults[expected] = _missing(expected, anchored.number, "cut off") + ": the log was truncated"
     findings.faults = [faults[number] for number in sorted(faults)[:MOST_FINDINGS]]

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -92,7 +93,7 @@ class KeyFile(_Source, frozen=True, tag="key-file"):
         return f"the key file {self.path}"
 
     def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
-        path = Path(self.path).expanduser().absolute()
+        path = Path(self.path).absolute()
         if not os.path.lexists(path):
             try:
                 write_file(path, f"{os.urandom(KEY_SIZE).hex()}\n".encode())
@@ -126,10 +127,8 @@ class Passphrase(_Source, frozen=True, tag="passphrase"):
         return "a passphrase"
 
     def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
-        if len(passphrase or "") < SHORTEST_PASSPHRASE:
-            raise BadInput("the passphrase is too short", f"use at least {SHORTEST_PASSPHRASE} characters")
         source = replace(self, salt=os.urandom(16))
-        return source, source.key(passphrase)
+        return source, source.key(check_passphrase(passphrase or ""))
 
     def key(self, passphrase: str | None) -> bytes:
         if passphrase is None:
@@ -162,6 +161,30 @@ class SystemdCreds(_Source, frozen=True, tag="systemd-creds"):
 
 
 Source = Keyring | KeyFile | Passphrase | SystemdCreds
+
+
+def check_passphrase(passphrase: str) -> str:
+    if len(passphrase) < SHORTEST_PASSPHRASE:
+        raise BadInput("the passphrase is too short", f"use at least {SHORTEST_PASSPHRASE} characters")
+    return passphrase
+
+
+def source_named(kind: str, key_file: str, seen_by_cells: Iterable[Path]) -> Source:
+    if kind != "key-file":
+        sources: dict[str, Source] = {
+            "keyring": Keyring(),
+            "passphrase": Passphrase(),
+            "systemd-creds": SystemdCreds(),
+        }
+        if kind not in sources:
+            raise BadInput(f"{kind!r} is no place for a key", f"name one of key-file, {', '.join(sources)}")
+        return sources[kind]
+    if not os.path.isabs(key_file):
+        raise BadInput(f"{key_file!r} is not a full path", "name the key file from /")
+    for folder in seen_by_cells:
+        if Path(key_file).resolve().is_relative_to(folder.resolve()):
+            raise BadInput(f"bees can read {folder}, so the key cannot be there", "name a file outside it")
+    return KeyFile(key_file)
 
 
 def _systemd_creds(verb: str, feed: bytes, hint: str) -> bytes:

@@ -114,7 +114,7 @@ class Seals:
         with holding(self._lock_file):
             index = self._index()
             found, fault = self._inspect(path, index)
-            if fault and found not in (None, content):
+            if fault and found != content and path.exists():
                 raise BrokenSeal(f"{self._name(path)} {fault}", HINT)
             write_file(path.resolve(), content)
             self._record(path, content, index)
@@ -125,7 +125,9 @@ class Seals:
         with holding(self._lock_file):
             index = self._index()
             content, fault = self._inspect(path, index)
-            if fault and content is not None:
+            if fault and path.exists():
+                if content is None:
+                    raise BrokenSeal(f"{self._name(path)} {fault}", "move it away yourself")
                 self.quarantine.keep(self._name(path), fault, content)
             path.unlink(missing_ok=True)
             if self._name(path) in index.files:

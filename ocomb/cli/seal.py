@@ -1,0 +1,166 @@
+"""`propolis seal` and `propolis verify`. They read the hive's files themselves, and need no daemon."""
+
+import difflib
+import os
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ocomb.cli.client import chosen_hive
+from ocomb.cli.keys import opened
+from ocomb.cli.output import json_option, note, say, show_json
+from ocomb.errors import BadInput, BrokenSeal, Refusal
+from ocomb.hive.layout import Layout
+from ocomb.text import count
+
+if TYPE_CHECKING:
+    from ocomb.propolis.entries import Findings
+    from ocomb.propolis.seals import Pending
+    from ocomb.propolis.signatures import PublicKey
+
+_hive_option = click.option("--hive", metavar="NAME", help="The hive (project) to act on.")
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--yes", "-y", is_flag=True, help="Seal without asking.")
+@_hive_option
+def seal(files: tuple[Path, ...], yes: bool, hive: str | None) -> None:
+    """Show what changed in settings and instructions, and seal (sign) it.
+
+    FILES, such as bees/mia.toml, limit it to those.
+    """
+    from ocomb.propolis.seals import Seals
+    from ocomb.propolis.vault import Vault
+
+    layout = chosen_hive(hive)
+    sealable = {path.resolve(): path for path in Seals(layout, Vault(layout)).paths()}
+    chosen = []
+    for file in files:
+        if not (path := sealable.get((layout.root / file).resolve()) or sealable.get(file.resolve())):
+            raise BadInput(f"{file} is not a file that gets sealed", "`ocomb propolis verify` lists changes")
+        chosen.append(path)
+    review(layout, chosen, yes=yes)
+
+
+def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
+    """Show and seal the changes to `paths`, or with none to every file. What is sealed is what was shown."""
+    from ocomb.propolis.seals import Seals
+    from ocomb.propolis.vault import Vault
+
+    changes = [c for c in Seals(layout, Vault(layout)).pending() if not paths or c.path in paths]
+    if not changes:
+        note("nothing has changed since it was sealed")
+        return
+    for change in changes:
+        _show(change)
+    for change in changes:
+        _check(layout, change)
+    if not yes and not sys.stdin.isatty():
+        raise Refusal("nothing was sealed", "if these changes are yours, run `ocomb propolis seal --yes`")
+    if not yes and not click.confirm(f"Seal {count(len(changes), 'file')}?", err=True):
+        raise Refusal("nothing was sealed")
+    seals = Seals(layout, opened(layout))
+    for change in changes:
+        seals.seal(change.path, change.content)
+        say(f"sealed {'the removal of ' if change.content is None else ''}{change.name}")
+
+
+def _show(change: "Pending") -> None:
+    say(f"{change.name} {change.fault}", bold=True)
+    before, after = (
+        (text or b"").decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")
+        for text in (change.sealed, change.content)
+    )
+    if before == after and change.sealed != change.content and None not in (change.sealed, change.content):
+        say("only its line ends or its byte-order mark differ")
+    for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
+        say(line, fg=_COLOURS.get(line[0]))
+
+
+def _check(layout: Layout, change: "Pending") -> None:
+    from ocomb.hive import parsing
+
+    path, content = change.path, change.content
+    if content is None:
+        if path.exists() or path == layout.settings:
+            raise BrokenSeal(f"{change.name} {change.fault}", "put a plain file in its place")
+    elif path == layout.settings:
+        parsing.parse_hive(content, path)
+    elif path.parent == layout.bees and path == layout.beacons(path.stem):
+        parsing.as_text(content, path)
+    elif path.parent == layout.bees:
+        parsing.parse_bee(content, path)
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--key", metavar="PUBLIC_KEY", help="The public key to trust: its file, or its one line.")
+@json_option
+@_hive_option
+def verify(file: Path | None, key: str | None, as_json: bool, hive: str | None) -> None:
+    """Check the audit log and every seal, or an exported receipt or log.
+
+    With FILE and --key it needs no hive, and works on any machine.
+    """
+    from ocomb.propolis.entries import examine_export
+    from ocomb.propolis.vault import Vault
+
+    if file is None:
+        verify_hive(chosen_hive(hive), _public_key(key) if key else None, as_json)
+        return
+    trusted = _public_key(key) if key else Vault(chosen_hive(hive)).public_key
+    _report(examine_export(file, trusted), str(trusted), as_json, sealed=None)
+
+
+def verify_hive(layout: Layout, trusted: "PublicKey | None" = None, as_json: bool = False) -> None:
+    from ocomb.propolis.audit import AuditLog
+    from ocomb.propolis.seals import Seals
+    from ocomb.propolis.vault import Vault
+
+    vault = Vault(layout)
+    findings, seals = AuditLog(layout, vault).verify(), Seals(layout, vault)
+    if trusted and trusted != vault.public_key:
+        findings.faults.insert(0, "the hive's key is not the one that you gave")
+    changes = [f"{change.name} {change.fault}" for change in seals.pending()]
+    _report(findings, str(vault.public_key), as_json, sealed=len(seals.paths()), changes=changes)
+
+
+def _public_key(given: str) -> "PublicKey":
+    from ocomb.propolis.signatures import PublicKey
+
+    if not os.path.exists(given):
+        return PublicKey.parse(given)
+    with open(given, encoding="utf-8-sig", errors="replace") as file:
+        return PublicKey.parse(file.read(4096))
+
+
+def _report(
+    findings: "Findings", key: str, as_json: bool, sealed: int | None, changes: Collection[str] = ()
+) -> None:
+    from ocomb.propolis.seals import HINT
+
+    faults, last = [*findings.faults, *changes], findings.last
+    if as_json:
+        summary = {"intact": not faults, "key": key, "entries": findings.entries, "sealed_files": sealed}
+        show_json(summary | {"faults": faults, "notes": findings.notes})
+    else:
+        for mishap in findings.notes:
+            say(f"note: {mishap}", fg="yellow")
+        for fault in faults:
+            say(f"broken: {fault}", fg="red")
+        if last and not findings.faults:
+            what = (
+                f"entries 1 to {last.number:,}"
+                if findings.entries > 1
+                else f"entry {last.number:,} ({last.kind})"
+            )
+            say(f"intact: {what} of hive {last.hive}, up to {last.time}, signed by {key}")
+        if sealed is not None and not changes:
+            say(f"intact: {count(sealed, 'sealed file')}")
+    if faults:
+        raise BrokenSeal(faults[0], "" if findings.faults else HINT)
