@@ -1,6 +1,7 @@
 """Text from a bee stays text."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, line separators, bidirectional overrides, and the surrogates that stand for bad bytes.
 _HARMFUL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -19,6 +20,11 @@ def _spell(match: re.Match[str]) -> str:
     if "\udc80" <= match[0] <= "\udcff":
         return f"\\x{ord(match[0]) - 0xDC00:02x}"
     return match[0].encode("unicode_escape").decode()
+
+
+def listed(untrusted: Sequence[str | bytes], most: int = 5) -> str:
+    more = f", and {len(untrusted) - most:,} more" if len(untrusted) > most else ""
+    return ", ".join(map(harmless, untrusted[:most])) + more
 
 
 def count(number: int, noun: str) -> str:

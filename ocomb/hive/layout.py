@@ -5,14 +5,15 @@ import re
 import stat
 from pathlib import Path
 
-from ocomb.errors import BadInput, Unavailable
+from ocomb.errors import BadInput, NotFound, Unavailable
 
 KEEPER = "keeper"
+_NAME = r"[a-z][a-z0-9-]{0,31}"
 
 
 def check_name(name: str, kind: str) -> str:
     """Such a name is valid unescaped as a file, a unit instance and (with `_` for `-`) a bus name."""
-    if not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", name):
+    if not re.fullmatch(_NAME, name):
         raise BadInput(
             f"{name!r} is not a valid {kind} name",
             "use up to 32 lower-case letters, digits and hyphens, starting with a letter",
@@ -63,6 +64,18 @@ class Layout:
         self.propolis = root / ".propolis"
         self.state = self.propolis / "state.sqlite"
         self.harvests = self.propolis / "harvests"
+        self.daemon_lock = self.propolis / "daemon.lock"
+        self.daemon_log = self.propolis / "daemon.log"
+        self.registration = xdg_folder("CONFIG") / "ocomb" / f"{self.name}.env"
+
+    def bus_address(self) -> str:
+        """The session bus, or the hive's private one where there is no user manager."""
+        if not has_user_manager():
+            return f"unix:path={runtime_folder()}/{self.name}.bus"
+        return f"unix:path={session_folder()}/bus"
+
+    def honey(self, setting: str) -> Path:
+        return (self.root / os.path.expanduser(setting)).resolve()
 
     def bee_settings(self, bee: str) -> Path:
         return self.bees / f"{check_name(bee, 'bee')}.toml"
@@ -73,3 +86,20 @@ class Layout:
     def home(self, bee: str, *, public: bool = False) -> Path:
         """A public bee's HOME is apart, so that nothing tainted is there if it turns private."""
         return self.homes / (check_name(bee, "bee") + (".public" if public else ""))
+
+
+def all_hives() -> list[Layout]:
+    folder = hives_folder()
+    names = sorted(os.listdir(folder)) if folder.is_dir() else []
+    return [Layout(folder / name) for name in names if re.fullmatch(_NAME, name) and _is_hive(folder / name)]
+
+
+def named_hive(name: str) -> Layout:
+    layout = Layout(hives_folder() / check_name(name, "hive"))
+    if not _is_hive(layout.root):
+        raise NotFound(f"there is no hive {name} in {hives_folder()}", "`ocomb hive list` shows the hives")
+    return layout
+
+
+def _is_hive(folder: Path) -> bool:
+    return os.path.isdir(folder / ".propolis")

@@ -9,12 +9,13 @@ from ocomb.hive.contract import Auth, BrightName, Duration, Enclosure, Limits, M
 from ocomb.hive.layout import Layout
 
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]\S*\Z", description="an http:// or https:// address")]
+ProxyUrl = Annotated[str, Meta(pattern=r"^http://[^\s/]\S*\Z", description="an http:// address")]
 
 # fmt: off
 SECRET_FILES = (
-    ".env", ".env.*", "*.env", "!.env.example", "!.env.sample", "!.env.template", ".envrc", ".netrc",
-    ".npmrc", ".pypirc", ".git-credentials", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.pem",
-    "*.p12", "*.pfx",
+    ".env", ".env.*", "*.env", "!.env/", "!.env.example", "!.env.sample", "!.env.template", ".envrc",
+    ".netrc", ".npmrc", ".pypirc", ".git-credentials", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519",
+    "*.key", "*.pem", "*.p12", "*.pfx",
 )
 DEPENDENCY_FOLDERS = (
     "node_modules", ".venv", "venv", "site-packages", ".tox", ".nox", "target", "build", "dist", ".next",
@@ -95,7 +96,7 @@ class HiveSettings(Table, frozen=True, kw_only=True):
     seals: bool = True
     hide: tuple[str, ...] = SECRET_FILES
     toolchains: tuple[str, ...] = ()
-    upstream_proxy: Url | None = None
+    upstream_proxy: ProxyUrl | None = None
     auth: Auth | None = None
     providers: dict[str, Provider] = {}
     services: dict[str, Service] = {}
@@ -104,7 +105,7 @@ class HiveSettings(Table, frozen=True, kw_only=True):
     budget: Budget = Budget()
 
     def honey_folder(self, layout: Layout) -> Path:
-        return (layout.root / Path(self.honey).expanduser()).resolve()
+        return layout.honey(self.honey)
 
 
 class AskedBadges(Table, frozen=True, kw_only=True):
@@ -133,6 +134,7 @@ class BeeSettings(Table, frozen=True, kw_only=True):
     context: Positive = 16_384
     login: bool = False
     public: bool = False
+    skills: tuple[str, ...] = ()
     mcp: dict[str, McpServer] = {}
     badges: AskedBadges = AskedBadges()
     limits: Limits = Limits()

@@ -1,0 +1,69 @@
+"""`ocomb diff`, `land` and `undo`."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+
+import click
+
+from ocomb.cli import outcome
+from ocomb.cli.client import Hive, on_hive
+from ocomb.cli.output import in_colour, note, say
+from ocomb.text import harmless
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@click.argument("id", default="last")
+@on_hive
+def diff(hive: Hive, id: str) -> None:
+    """Show a cycle's changes, whether held, landed or still flying.
+
+    In a pipe or a file, it is a patch that `git apply` takes.
+    """
+    with hive.stream("Diff", id) as patch:
+        if sys.stdout.isatty():
+            os.environ.setdefault("LESS", "FRX")
+            click.echo_via_pager(_for_reading(patch), color=in_colour(sys.stdout))
+        else:
+            shutil.copyfileobj(patch, sys.stdout.buffer)
+            sys.stdout.flush()
+
+
+def _for_reading(patch: Iterable[bytes]) -> Iterator[str]:
+    in_header = in_binary = False
+    for raw in patch:
+        line = harmless(raw.removesuffix(b"\n"), lines=True)
+        if line.startswith("diff --git "):
+            in_header, in_binary = True, False
+        elif line.startswith("@@"):
+            in_header = False
+        if not in_binary:
+            yield click.style(line, bold=in_header, fg=None if in_header else _COLOURS.get(line[:1])) + "\n"
+        in_binary |= in_header and line == "GIT binary patch"
+
+
+@click.command()
+@click.argument("id", default="")
+@on_hive
+def land(hive: Hive, id: str) -> None:
+    """Inspect and land a flying cycle's work so far, without stopping it."""
+    say(hive.call("Land", id))
+
+
+@click.command()
+@click.argument("id")
+@on_hive
+def undo(hive: Hive, id: str) -> None:
+    """Restore what a cycle displaced, git refs included.
+
+    It refuses where later edits overlap, and can itself be undone. Here `last` is the last that landed.
+    """
+    found = hive.call("Cycle", hive.call("Undo", id))
+    receipt = found["receipt"]
+    say(f"{found['summary']}: restored {outcome.changes(receipt)}")
+    for line in outcome.file_lines(receipt):
+        say(f"  {line}")
+    note(f"hint: `ocomb undo {receipt['id']}` brings it back", dim=True)

@@ -1,0 +1,54 @@
+"""`ocomb inbox`, `approve` and `reject`."""
+
+import click
+
+from ocomb.cli.client import Hive, on_hive
+from ocomb.cli.options import in_honey
+from ocomb.cli.output import json_option, note, say, show_json, when
+from ocomb.text import harmless
+
+
+@click.command()
+@json_option
+@on_hive
+def inbox(hive: Hive, as_json: bool) -> None:
+    """List all that waits for you, with its reason."""
+    items = hive.call("Inbox")
+    if as_json:
+        show_json(items)
+        return
+    for item in items:
+        say(
+            f"{item['id']}  {item['kind']}  {item['bee']}  {when(item['since'])}  {harmless(item['title'])}",
+            bold=True,
+        )
+        for reason in item["reasons"]:
+            say("    " + reason.replace("\n", "\n      "))
+    note(
+        "\nocomb diff ID, ocomb approve ID [PATH…], ocomb reject ID [REASON]" if items else "Nothing waits.",
+        dim=True,
+    )
+
+
+@click.command()
+@click.argument("id")
+@click.argument("paths", nargs=-1)
+@click.option("--always", is_flag=True, help="For a question: write a rule, so that it is not asked again.")
+@on_hive
+def approve(hive: Hive, id: str, paths: tuple[str, ...], always: bool) -> None:
+    """Land held work, or only some PATHS of it; or allow what was asked.
+
+    It never overwrites a newer edit, and refuses if the work has changed since `ocomb diff` showed it.
+    """
+    chosen = [in_honey(hive, path) for path in paths]
+    say(hive.call("Approve", id, [] if b"." in chosen else chosen, always))
+
+
+@click.command()
+@click.argument("id")
+@click.argument("words", metavar="[REASON]", nargs=-1)
+@click.option("--reason", default="", help="The same as REASON.")
+@on_hive
+def reject(hive: Hive, id: str, words: tuple[str, ...], reason: str) -> None:
+    """Discard held work, or refuse what was asked. The bee is told the reason."""
+    say(hive.call("Reject", id, " ".join((reason, *words)).strip()))

@@ -1,0 +1,77 @@
+"""Follow a cycle, and say how it ended."""
+
+import shlex
+import sys
+from collections.abc import Callable
+
+from ocomb.cli.client import Hive
+from ocomb.cli.output import Record, note, say
+from ocomb.text import count, harmless
+
+FILES_LISTED = 20
+HELD = 4
+MARKS = {"added": "A", "changed": "M", "deleted": "D"}
+
+
+def follow(hive: Hive, cycle: str) -> None:
+    """Stream a cycle's progress, then report on it and exit accordingly. Ctrl-C stops the cycle."""
+    import json
+
+    try:
+        with hive.stream("Follow", cycle) as lines:
+            for step in map(json.loads, lines):
+                if step["kind"] == "output":
+                    print(harmless(step["text"], lines=True), end="", flush=True)
+                elif step["kind"] == "text":
+                    say(step["text"])
+                else:
+                    note("· " + harmless(step["text"]), dim=True)
+    except KeyboardInterrupt:
+        hive.call("Stop", cycle)
+    receipt = hive.call("Cycle", cycle)["receipt"]
+    report(receipt, lambda flags: f"ocomb bee edit {receipt['bee']} {flags}")
+    sys.exit({"done": 0, "held": HELD}.get(receipt["status"], 1))
+
+
+def report(receipt: Record, allowing: Callable[[str], str], *, quiet: bool = False) -> None:
+    """`quiet` keeps to what the command's own output could not have said."""
+    cycle = receipt["id"]
+    report_refusals(receipt, allowing)
+    if receipt["error"]:
+        note(f"ocomb: {receipt['error']}", fg="red")
+        if receipt["hint"]:
+            note(f"hint: {receipt['hint']}")
+    if receipt["harvest"] == "held":
+        note(f"ocomb: held {changes(receipt)} for you (cycle {cycle})", fg="yellow")
+        for reason in receipt["holds"]:
+            note(f"  {reason}")
+        note(f"hint: ocomb diff {cycle}; then ocomb approve {cycle}, or ocomb reject {cycle}")
+    elif receipt["harvest"] == "landed":
+        note(f"ocomb: landed {changes(receipt)} (cycle {cycle})", fg="green")
+        for line in [] if quiet else file_lines(receipt):
+            note(f"  {line}")
+    elif not quiet and receipt["status"] != "skipped":
+        note(f"ocomb: nothing changed (cycle {cycle})", dim=True)
+
+
+def report_refusals(receipt: Record, allowing: Callable[[str], str]) -> None:
+    for target, reason in receipt["refused"].items():
+        note(f"ocomb: refused {harmless(target)}: {harmless(reason)}", fg="yellow")
+    if targets := receipt["refused"]:
+        note("hint: to allow it: " + allowing(" ".join(f"--net {shlex.quote(target)}" for target in targets)))
+
+
+def changes(receipt: Record) -> str:
+    files = count(receipt["file_count"], "file") if receipt["file_count"] else ""
+    return " and ".join(filter(None, (files, "git work" if receipt["git"] else ""))) or "folders"
+
+
+def file_lines(receipt: Record) -> list[str]:
+    lines = [f"{MARKS[file['change']]} {harmless(file['path'])}" for file in receipt["files"][:FILES_LISTED]]
+    more = receipt["file_count"] - len(lines)
+    return [*lines, f"… and {more:,} more"] if more else lines
+
+
+def badges_in_brief(badges: Record) -> str:
+    named = [f"{badge}={','.join(values)}" for badge, values in badges.items() if values and badge != "shell"]
+    return " ".join([*named, "shell" if badges["shell"] else "no shell"])

@@ -1,0 +1,83 @@
+"""`ocomb run`: any command, as one cycle."""
+
+import os
+import shlex
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from ocomb.cli import outcome
+from ocomb.cli.client import Hive, chosen_hive
+from ocomb.cli.options import auth_option, badge_options, search_path
+from ocomb.cli.output import complain
+from ocomb.cli.streams import Streams
+from ocomb.errors import Refusal
+
+# As with env(1) and timeout(1): every lower code could be the command's own.
+NOT_RUN = 125
+_SHARED_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ")
+_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--hive", "name", metavar="NAME", help="The hive (project) to act on.")
+@click.option("--bee", metavar="NAME", help="Use this bee's badges and HOME.")
+@badge_options
+@click.option("--port", "ports", multiple=True, type=click.IntRange(1, 65535), help="Show this port here.")
+@auth_option
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(name: str | None, command: tuple[str, ...], **options: Any) -> None:
+    """Run a command in a cell (sandbox), then land or hold its changes.
+
+    The command sees the project and the system's programs, but not your home, keys or network. Its exit
+    code is passed on; 125 means that ocomb could not run it.
+
+    \b
+      ocomb run -- make test
+      ocomb run -- claude
+      ocomb run --net docs.example.org --port 8000 -- make serve
+    """
+    try:
+        hive = Hive(chosen_hive(name))
+        receipt = attend(hive, "Run", [os.fsencode(word) for word in command], **options)
+    except Refusal as refusal:
+        complain(refusal)
+        sys.exit(NOT_RUN)
+
+    def allowing(flags: str) -> str:
+        if options["bee"]:
+            return f"ocomb bee edit {options['bee']} {flags}"
+        typed = sys.argv[1:]
+        after = typed.index("run") + 1
+        return f"ocomb {shlex.join(typed[:after])} {flags} {shlex.join(typed[after:])}"
+
+    outcome.report(receipt, allowing, quiet=True)
+    sys.exit(receipt.get("exit_code", NOT_RUN))
+
+
+def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str, Any]:
+    """Start a cycle on our terminal or streams, stay with it to its end, and return its receipt."""
+    streams = Streams()
+    options |= {
+        "terminal": streams.terminal,
+        "cwd": os.fsencode(os.getcwd()),
+        "path": search_path(),
+        "env": {k: v for k, v in os.environ.items() if k in _SHARED_VARIABLES or k.startswith("LC_")},
+    }
+    # Each side learns of the other's end, even by SIGKILL, when this pair closes.
+    ours, theirs = socket.socketpair()
+    with theirs:
+        cycle = hive.call(method, subject, options, *streams.theirs, theirs)
+    for number in _FORWARDED_SIGNALS:
+        signal.signal(number, lambda number, _: ours.send(bytes([number]), socket.MSG_NOSIGNAL))
+    with ours, streams.flowing():
+        with suppress(ConnectionResetError):
+            ours.recv(1)
+        for number in _FORWARDED_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+    receipt: dict[str, Any] = hive.call("Cycle", cycle)["receipt"]
+    return receipt

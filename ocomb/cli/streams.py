@@ -1,0 +1,131 @@
+"""Carry our standard streams and terminal into a cell.
+
+The cell never holds a descriptor of the keeper's: through /proc/self/fd it could reopen an input
+file for writing, or write into the pipe that a shell is reading its script from. It gets fresh pipes
+and a fresh pty, and threads copy between the two.
+"""
+
+import fcntl
+import os
+import select
+import signal
+import stat
+import sys
+import termios
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+CHUNK = 1 << 20
+PAGE = 4096
+_OUTPUT_FLAGS = 1
+
+
+class Streams:
+    """`theirs` are the cell's standard input, output and error."""
+
+    def __init__(self) -> None:
+        self.terminal = os.isatty(0) and os.isatty(1) and _in_foreground()
+        self._outputs: list[tuple[int, int]] = []
+        self._screen = next((fd for fd in (1, 2) if os.isatty(fd)), None)
+        if self._screen:
+            self._pty, console = os.openpty()
+            modes = termios.tcgetattr(self._screen)
+            if not self.terminal:
+                modes[_OUTPUT_FLAGS] &= ~termios.OPOST  # Our own terminal still does that work.
+            termios.tcsetattr(console, termios.TCSANOW, modes)
+            self._resize()
+            self._outputs.append((self._pty, self._screen))
+        stdin, self._input = (console, self._pty) if self.terminal else os.pipe()
+        stdout = console if os.isatty(1) else self._output_pipe(1)
+        stderr = stdout if os.path.sameopenfile(1, 2) else console if os.isatty(2) else self._output_pipe(2)
+        self.theirs = (stdin, stdout, stderr)
+
+    @contextmanager
+    def flowing(self) -> Iterator[None]:
+        """Enter once the daemon has `theirs`. Leaving waits for the last of the output."""
+        for descriptor in set(self.theirs):
+            os.close(descriptor)
+        with ExitStack() as stack:
+            if self._screen:
+                signal.signal(signal.SIGWINCH, lambda *_: self._resize())
+            if self.terminal:
+                import tty
+
+                stack.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
+                tty.setraw(0, termios.TCSADRAIN)
+                _thread(_copy, 0, self._pty)
+            else:
+                _thread(_feed, self._input)
+            copiers = [_thread(_drain, *pair, pair[1] == self._screen) for pair in self._outputs]
+            yield
+            for copier in copiers:
+                copier.join()
+
+    def _output_pipe(self, ours: int) -> int:
+        reading, writing = os.pipe()
+        self._outputs.append((reading, ours))
+        return writing
+
+    def _resize(self) -> None:
+        with suppress(OSError, termios.error):
+            termios.tcsetwinsize(self._pty, termios.tcgetwinsize(self._screen or 1))
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return True  # Not our controlling terminal, so job control does not apply.
+
+
+def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _copy(source: int, target: int) -> None:
+    """Either end may have been left non-blocking by whoever shares it."""
+    with suppress(OSError):
+        while select.select([source], [], []) and (unsent := memoryview(os.read(source, CHUNK))):
+            while unsent:
+                try:
+                    unsent = unsent[os.write(target, unsent) :]
+                except BlockingIOError:
+                    select.select([], [target], [])
+
+
+def _drain(source: int, target: int, is_pty: bool) -> None:
+    _copy(source, target)
+    if not is_pty:
+        os.close(source)  # If our reader has gone, the command gets its SIGPIPE.
+
+
+def _feed(pipe: int) -> None:
+    with suppress(OSError), open(pipe, "wb"):
+        if (not os.isatty(0) or _in_foreground()) and _is_wanted(pipe):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 16 * PAGE)
+            _copy(0, pipe)
+
+
+def _is_wanted(pipe: int) -> bool:
+    """Lend the command a first page of input, and take it from the source only if it was read.
+
+    So `while read x; do ocomb run -- cmd "$x"; done` keeps its list.
+    """
+    mode = os.fstat(0).st_mode
+    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PAGE)  # With one slot, writable means empty.
+    if stat.S_ISREG(mode):
+        lent = os.write(pipe, os.pread(0, PAGE, os.lseek(0, 0, os.SEEK_CUR)))
+    elif stat.S_ISFIFO(mode):
+        import ctypes
+
+        select.select([0], [], [])
+        lent = max(0, ctypes.CDLL(None).tee(0, pipe, PAGE, 0))
+    else:
+        return True
+    select.select([], [pipe], [])
+    unread = int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+    os.read(0, lent - unread)
+    return not unread

@@ -1,0 +1,1 @@
+"""The process behind `ocomb@NAME.service`: wiring, and nothing else."""

@@ -1,0 +1,190 @@
+"""Start cycles, follow them and stop them."""
+
+import asyncio
+import os
+import re
+import socket
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from ocomb.errors import BadInput, Conflict
+from ocomb.hive.badges import MoreBadges
+from ocomb.hive.contract import Auth, Table
+from ocomb.hive.layout import KEEPER
+from ocomb.queen.api import Descriptor, Stream, operation
+from ocomb.queen.flight import Flight, Step
+from ocomb.queen.order import Console, Order
+from ocomb.queen.queen import Queen
+
+LARGEST_ORDER = 1 << 20
+
+
+class AskOptions(Table, frozen=True, kw_only=True):
+    auth: Auth | None = None
+    without: tuple[str, ...] = ()
+    path: str = ""
+
+
+class RunOptions(Table, frozen=True, kw_only=True):
+    bee: str = KEEPER
+    badges: MoreBadges = MoreBadges()
+    auth: Auth | None = None
+    terminal: bool = False
+    cwd: bytes = b"/"
+    env: dict[str, str] = {}
+    path: str = ""
+    ports: tuple[Annotated[int, Meta(ge=1, le=65535)], ...] = ()
+
+
+@operation("Queen1")
+async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
+    """Give a bee a message, and return the id of its cycle at once. CycleEnded follows.
+
+    `without` names capabilities to switch off this once, and `path` is a PATH in which to find the bright.
+    """
+    await queen.unlocked()
+    if not message.strip():
+        raise BadInput("the message is empty", f'ocomb bee ask {bee} "what to do"')
+    _check_size("message", len(message.encode()))
+    _check_bee(queen, bee)
+    return queen.begin(Order(bee=bee, prompt=message, **msgspec.structs.asdict(options))).id
+
+
+@operation("Queen1")
+async def run(
+    queen: Queen,
+    argv: list[bytes],
+    options: RunOptions,
+    stdin: Descriptor,
+    stdout: Descriptor,
+    stderr: Descriptor,
+    lifeline: Descriptor,
+) -> str:
+    """Run a command as one cycle, and return its id at once.
+
+    The cell holds the three streams themselves, so pass fresh pipes, or with `terminal` a fresh pty.
+    `lifeline` is one end of a socket pair. It is closed when the cycle has its receipt; closing the
+    other end stops the cycle, and a byte written there is a signal's number for the command.
+    """
+    if not argv or any(b"\0" in word for word in argv):
+        raise BadInput("the command is empty, or holds a NUL", "ocomb run -- COMMAND")
+    _check_size("command", sum(map(len, argv)))
+    order = Order(bee=options.bee, command=tuple(map(os.fsdecode, argv)))
+    return await _attend(queen, order, options, (stdin, stdout, stderr), lifeline)
+
+
+@operation("Queen1")
+async def bee_login(
+    queen: Queen,
+    bee: str,
+    options: RunOptions,
+    stdin: Descriptor,
+    stdout: Descriptor,
+    stderr: Descriptor,
+    lifeline: Descriptor,
+) -> str:
+    """As Run, for the vendor's own sign-in. The bee uses that login from then on, and can read it."""
+    cycle = await _attend(queen, Order(bee=bee, login=True), options, (stdin, stdout, stderr), lifeline)
+
+    async def keep_login(flight: Flight) -> None:
+        await flight.ended.wait()
+        if flight.receipt.exit_code == 0:
+            queen.settings.change({"login": True}, bee)
+
+    queen.tasks.start(keep_login(queen.flights[cycle]))
+    return cycle
+
+
+@operation("Queen1")
+async def spawn(queen: Queen, name: str, script: bytes, mission: str, badges: MoreBadges) -> str:
+    """Run a Python script as a swarmlet, and return the id of its cycle at once.
+
+    It flies as the bee `swarmlet-NAME`, whose HOME lasts from one run to the next.
+    """
+    await queen.unlocked()
+    _check_size("script", len(script) + len(mission.encode()))
+    bee = "swarmlet-" + re.sub(r"[^a-z0-9]+", "-", name.lower())[:23]
+    if queen.layout.bee_settings(bee).exists():
+        raise Conflict(f"there is already a bee {bee}", "rename the script")
+    return queen.begin(Order(bee=bee, prompt=mission, script=script, badges=badges)).id
+
+
+@operation("Queen1")
+async def follow(queen: Queen, id: str) -> Stream:
+    """A cycle's progress until it has its receipt: lines of JSON, each with a `kind` and a `text`.
+
+    The kinds are "text" from the model, a command's "output", a "tool" call and ocomb's own "note".
+    """
+    row = queen.history.find(id)
+    flight = queen.flights.get(row.id)
+
+    async def lines() -> Stream:
+        if flight:
+            async for step in flight.follow():
+                yield msgspec.json.encode(step) + b"\n"
+        elif row.answer:
+            yield msgspec.json.encode(Step("text", row.answer)) + b"\n"
+
+    return lines()
+
+
+@operation("Queen1")
+async def stop(queen: Queen, id: str) -> None:
+    """Cut a cycle short and wait for its receipt. What it had done is held."""
+    if flight := queen.flights.get(queen.history.find(id).id):
+        await flight.stop("the keeper stopped it")
+        await flight.ended.wait()
+
+
+async def _attend(
+    queen: Queen, order: Order, options: RunOptions, stdio: tuple[int, ...], lifeline: int
+) -> str:
+    await queen.unlocked()
+    _check_bee(queen, order.bee)
+    if not stat.S_ISSOCK(os.fstat(lifeline).st_mode):
+        raise BadInput("the lifeline is not a socket")
+    if not all(stat.S_ISFIFO(mode := os.fstat(each).st_mode) or stat.S_ISCHR(mode) for each in stdio):
+        raise BadInput("a cell's streams must be pipes, a pty or /dev/null")
+    console = Console([], options.terminal, Path(os.fsdecode(options.cwd)), options.env, options.ports)
+    flight = queen.begin(
+        msgspec.structs.replace(
+            order, console=console, badges=options.badges, auth=options.auth, path=options.path
+        )
+    )
+    console.stdio.extend(map(os.dup, stdio))
+    queen.tasks.start(_hold_lifeline(queen, flight, socket.socket(fileno=os.dup(lifeline))))
+    return flight.id
+
+
+async def _hold_lifeline(queen: Queen, flight: Flight, lifeline: socket.socket) -> None:
+    async def listen() -> None:
+        with suppress(OSError):
+            while signal := await asyncio.get_running_loop().sock_recv(lifeline, 1):
+                if not flight.signal(signal[0]):
+                    await flight.stop("the keeper interrupted it")
+        await flight.stop("the command that started it went away")
+
+    with lifeline:
+        lifeline.setblocking(False)
+        listening = queen.tasks.start(listen())
+        await flight.ended.wait()
+        listening.cancel()
+        await asyncio.wait([listening])
+
+
+def _check_bee(queen: Queen, bee: str) -> None:
+    """A bee that is only misspelt has no cycle due. One whose seal is broken has, and stays home."""
+    if not queen.layout.bee_settings(bee).exists():
+        queen.settings.bee(bee)
+
+
+def _check_size(what: str, size: int) -> None:
+    if size > LARGEST_ORDER:
+        raise BadInput(
+            f"the {what} is larger than {LARGEST_ORDER >> 20} MiB", "put long text in a file of the project"
+        )

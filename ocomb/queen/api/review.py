@@ -1,0 +1,230 @@
+"""The keeper's side of a harvest: see it, approve it, reject it, land it early, undo it."""
+
+import asyncio
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ocomb.errors import BadInput, Conflict, NotFound, Refusal
+from ocomb.hive.layout import KEEPER
+from ocomb.propolis.honey import Change, Harvest, patch
+from ocomb.queen import cycle, harvests
+from ocomb.queen.api import Stream, operation
+from ocomb.queen.events import CycleEnded
+from ocomb.queen.history import LAST
+from ocomb.queen.inbox import SETTLERS, Answer, Item, settles
+from ocomb.queen.queen import Queen
+from ocomb.queen.receipts import Receipt, project_files
+from ocomb.text import count, harmless, listed
+
+LONGEST_REASON = 4000
+_PATCH_CHUNK = 256 << 10
+
+
+@operation("Queen1")
+async def inbox(queen: Queen) -> list[Item]:
+    """All that waits for the keeper, the oldest first."""
+    await queen.try_unlock()
+    return queen.inbox.items()
+
+
+@operation("Queen1")
+async def approve(queen: Queen, id: str, paths: list[bytes], always: bool) -> str:
+    """Land a held harvest, or with `paths` (relative to the honey) a part of it; or allow what was asked.
+
+    With `always`, a question's answer becomes a rule. The result says what was done.
+    """
+    return await _answer(queen, id, Answer(approved=True, paths=tuple(paths), always=always))
+
+
+@operation("Queen1")
+async def reject(queen: Queen, id: str, reason: str) -> str:
+    """Discard a held harvest, or refuse what was asked. The bee is told the reason."""
+    if len(reason) > LONGEST_REASON:
+        raise BadInput(f"the reason is longer than {LONGEST_REASON:,} characters", "shorten it")
+    return await _answer(queen, id, Answer(approved=False, reason=reason))
+
+
+@operation("Queen1")
+async def diff(queen: Queen, id: str) -> Stream:
+    """A cycle's changes as a git patch: what is held or still flying, and otherwise what landed.
+
+    From then on, Approve refuses if what is held is no longer what this showed.
+    """
+    row, honey = queen.history.find(id), queen.honey()
+    shown: list[Harvest] = []
+    if (flight := queen.flights.get(row.id)) and flight.stage:
+        async with flight.harvesting:
+            shown = [await harvests.gather(flight)] if flight.stage else []
+    elif row.harvest not in ("none", "landed", "held", "undone"):
+        raise NotFound(f"cycle {row.id} was {row.harvest}, and its changes are gone", "ocomb inbox")
+    if not shown and queen.history.find(row.id).harvest != "none":
+        held, landed = await harvests.stored(honey, row.id)
+        shown = [held if held.changes else landed]
+    for harvest in shown:
+        queen.history.update(row.id, shown=harvest.digest)
+
+    async def chunks() -> Stream:
+        for pieces in map(patch, shown):
+            while chunk := await asyncio.to_thread(_next_chunk, pieces):
+                yield chunk
+
+    return chunks()
+
+
+@operation("Queen1")
+async def land(queen: Queen, id: str) -> str:
+    """Inspect a flying cycle's work so far, and land it. An empty id means the only cycle flying."""
+    flying = [flight for flight in queen.flights.values() if flight.stage]
+    if id:
+        flying = [flight for flight in flying if flight.id == queen.history.find(id).id]
+    if len(flying) > 1:
+        raise BadInput(f"{len(flying)} cycles are flying", f"name one, as in `ocomb land {flying[-1].id}`")
+    if not flying:
+        raise NotFound(
+            f"cycle {id} is not flying" if id else "no cycle is flying", "held work lands by `ocomb approve`"
+        )
+    flight = flying[0]
+    async with flight.harvesting:
+        before = await _landed_so_far(queen, flight.id)
+        if holds := await harvests.try_to_land(queen, flight):
+            reasons = "".join(f"\n  {reason}" for reason in holds)
+            raise Refusal(
+                f"nothing landed:{reasons}", "the work stays in the cell, and is judged again at its end"
+            )
+        after = await _landed_so_far(queen, flight.id)
+    if not (landed := [change for change in after if change not in before]):
+        return f"cycle {flight.id} has nothing new to land"
+    queen.history.add_entry(flight.id, queen.audit.append("landing", flight.id, changes=len(landed)).offset)
+    return f"landed {count(len(project_files(landed)), 'file')} of cycle {flight.id}, which flies on"
+
+
+@operation("Queen1")
+async def undo(queen: Queen, id: str) -> str:
+    """Restore what a cycle displaced, unless later edits overlap. Returns the undoing's own cycle id."""
+    await queen.unlocked()
+    row = queen.history.find(id, landed=True)
+    if row.id in queen.flights:
+        raise Conflict(f"cycle {row.id} is still flying", f"ocomb cell stop {row.id}")
+    if row.harvest == "undone":
+        raise Conflict(
+            f"cycle {row.id} is already undone", "to bring it back, undo the undoing: see `ocomb log`"
+        )
+    if not await _landed_so_far(queen, row.id):
+        raise NotFound(
+            f"nothing of cycle {row.id} has landed, or it is no longer kept", f"ocomb log {row.id}"
+        )
+    summary = f"undo {row.id}"
+    receipt = Receipt(
+        id=queen.history.new_id(),
+        bee=KEEPER,
+        instigators=(KEEPER,),
+        prompt_hash=hashlib.sha256(summary.encode()).hexdigest(),
+        started=time.time(),
+    )
+    async with queen.settling:
+        queen.history.begin(receipt, summary)
+        try:
+            await queen.history.note_writes(await asyncio.to_thread(queen.honey().undo, row.id, receipt.id))
+            await harvests.account(queen, receipt, (), (), resumable=False)
+            receipt.status = "done"
+            queen.history.add_entry(row.id, queen.audit.append("undo", row.id, by=receipt.id).offset)
+            queen.history.update(row.id, harvest="held" if row.id in queen.inbox else "undone")
+            if row.bee == KEEPER and row.summary.startswith("undo "):
+                with suppress(Refusal):
+                    queen.history.update(queen.history.find(row.summary[5:]).id, harvest="landed")
+        except Exception as error:
+            receipt.status, receipt.error = "failed", str(error)
+            raise
+        finally:
+            await cycle.sign_off(queen, receipt)
+            queen.events.emit(CycleEnded(receipt.id, KEEPER, receipt.status))
+    return receipt.id
+
+
+async def _answer(queen: Queen, id: str, answer: Answer) -> str:
+    await queen.unlocked()
+    item = queen.inbox.find(id)
+    if id == LAST and answer.approved and not _was_shown(queen, item):
+        shown = [other.id for other in queen.inbox.items() if _was_shown(queen, other)]
+        if shown:
+            raise Conflict(f"{item.id} has come in since you looked at {shown[-1]}", "approve one by its id")
+    return await SETTLERS[item.kind](queen, item, answer)
+
+
+def _was_shown(queen: Queen, item: Item) -> bool:
+    return item.kind == harvests.KIND and bool(queen.history.find(item.id).shown)
+
+
+@settles(harvests.KIND)
+async def _settle(queen: Queen, item: Item, answer: Answer) -> str:
+    if answer.always:
+        raise BadInput("--always is for questions, and this is a harvest", f"ocomb approve {item.id}")
+    async with queen.settling:
+        queen.inbox.find(item.id)
+        for flight in queen.flights.values():
+            if (flight.base and flight.base.id == item.id) or flight.id == item.id:
+                raise Conflict(
+                    f"{item.bee} is working on from this", f"wait, or `ocomb cell stop {flight.id}`"
+                )
+        held, landed = await harvests.stored(queen.honey(), item.id)
+        if answer.approved:
+            return await _land_held(queen, item, held, answer.paths)
+        await _sign(queen, "rejection", held, reason=answer.reason)
+        await asyncio.to_thread(queen.honey().discard, item.id)
+        queen.history.update(item.id, harvest="landed" if landed.changes else "rejected")
+        queen.inbox.close(item.id)
+    if item.bee != KEEPER:
+        reason = f" The reason given: {answer.reason}" if answer.reason else ""
+        queen.memory.tell(item.bee, f"The keeper rejected your held changes, and they are gone.{reason}")
+    return f"rejected {item.id}"
+
+
+async def _land_held(queen: Queen, item: Item, held: Harvest, paths: tuple[bytes, ...]) -> str:
+    shown = queen.history.find(item.id).shown
+    if shown and shown != held.digest:
+        raise Conflict(f"{item.id} has changed since it was shown to you", f"ocomb diff {item.id}")
+    for path in paths:
+        if not held.only([path]).changes:
+            raise NotFound(f"{item.id} does not change {harmless(path)}", f"ocomb diff {item.id}")
+    chosen = held.only(paths) if paths else held
+    if conflicts := await asyncio.to_thread(queen.honey().conflicts, chosen):
+        raise Conflict(
+            f"landing would overwrite what is newer or hidden: {listed(conflicts)}",
+            f"approve the other paths by name, or merge by hand: ocomb diff {item.id} | git apply --3way",
+        )
+    await _sign(queen, "approval", chosen, paths=list(map(os.fsdecode, paths)), despite=item.reasons)
+    await harvests.land(queen, chosen)
+    rest, _ = await harvests.stored(queen.honey(), item.id)
+    landed = f"landed {count(len(project_files(chosen.changes)), 'file')} of {item.id}"
+    if rest.changes:
+        queen.history.update(item.id, shown=shown and rest.digest)
+        return f"{landed}; the rest is still held"
+    queen.history.update(item.id, harvest="landed")
+    queen.inbox.close(item.id)
+    return landed
+
+
+async def _sign(queen: Queen, kind: str, harvest: Harvest, **fields: object) -> None:
+    """The keeper's word is on disk before anything is done on it."""
+    entry = await asyncio.to_thread(
+        queen.audit.append, kind, harvest.id, True, digest=harvest.digest, **fields
+    )
+    queen.history.add_entry(harvest.id, entry.offset)
+
+
+async def _landed_so_far(queen: Queen, cycle: str) -> dict[Change, None]:
+    with suppress(NotFound):
+        return dict.fromkeys((await asyncio.to_thread(queen.honey().landed, cycle)).changes)
+    return {}
+
+
+def _next_chunk(pieces: Iterator[bytes]) -> bytes:
+    chunk = bytearray()
+    for piece in pieces:
+        chunk += piece
+        if len(chunk) >= _PATCH_CHUNK:
+            break
+    return bytes(chunk)

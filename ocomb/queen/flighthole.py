@@ -1,0 +1,125 @@
+"""The check of every seal before a cycle starts, and the contract that comes of it."""
+
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ocomb import brights
+from ocomb.brights.command import swarmlet
+from ocomb.errors import BadInput, NotFound
+from ocomb.hive import badges
+from ocomb.hive.contract import Badges, Contract, in_honey
+from ocomb.hive.layout import KEEPER, hives_folder, runtime_folder, session_folder, xdg_folder
+from ocomb.hive.settings import PROVIDERS, BeeSettings, HiveSettings, Provider
+from ocomb.propolis.keysources import KeyFile
+from ocomb.propolis.vault import Vault
+from ocomb.queen.order import Order
+from ocomb.queen.settings import SealedSettings
+
+SCRIPT = Path("/ocomb/swarmlet.py")
+
+
+class Clearance(Struct, frozen=True, kw_only=True):
+    """The very bytes that were verified are the ones that fly."""
+
+    contract: Contract
+    settings: HiveSettings
+    bee: BeeSettings
+    honey: Path
+    beacons: str = ""
+    skills: dict[str, bytes] = {}
+    gitleaks: bytes | None = None
+
+    @property
+    def provider(self) -> tuple[str, Provider] | None:
+        return provider_of(self.bee, self.settings)
+
+    @property
+    def suspended(self) -> tuple[str, ...]:
+        """The explicit choices that suspend promises."""
+        choices = {
+            "the none enclosure": self.contract.enclosure == "none",
+            "bee login": self.bee.login,
+            "seals switched off": not self.settings.seals,
+        }
+        return tuple(choice for choice, made in choices.items() if made)
+
+
+def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Clearance:
+    settings = sealed.hive()
+    bee = _as_ordered(order, sealed)
+    limits = bee.limits
+    if order.console and order.console.terminal:
+        limits = replace(limits, time=None, tokens_per_cycle=None, tokens_per_day=None)
+    contract = Contract(
+        cycle=cycle,
+        bee=order.bee,
+        instigators=order.instigators,
+        bright=bee.bright,
+        model=bee.model,
+        badges=rights_of(bee, settings, vault),
+        limits=limits,
+        public=badges.is_public(bee),
+        enclosure=settings.enclosure,
+    )
+    return Clearance(
+        contract=contract,
+        settings=settings,
+        bee=bee,
+        honey=settings.honey_folder(vault.layout),
+        beacons=sealed.beacons(order.bee),
+        skills=sealed.skills(bee.skills),
+        gitleaks=sealed.read(vault.layout.root / "gitleaks.toml"),
+    )
+
+
+def rights_of(bee: BeeSettings, settings: HiveSettings, vault: Vault) -> Badges:
+    """The bee's badges in full, if this hive can honour them."""
+    rights = badges.in_full(bee, settings.honey_folder(vault.layout))
+    provider_of(bee, settings)
+    for service in rights.services:
+        if service not in settings.services:
+            raise NotFound(f"there is no service {service}", f"add [services.{service}] to hive.toml")
+    for path in (Path(path) for path in rights.read if not in_honey(path)):
+        if not path.exists():
+            raise NotFound(f"{path} does not exist, so it cannot be read", "mend the read badge")
+        for private in _never_shown(vault):
+            if path.is_relative_to(private) or private.is_relative_to(path):
+                raise BadInput(f"reading {path} would show {private}", "name a narrower path")
+    return rights
+
+
+def provider_of(bee: BeeSettings, settings: HiveSettings) -> tuple[str, Provider] | None:
+    if not (name := bee.provider or brights.named(bee.bright).provider):
+        return None
+    if not (provider := settings.providers.get(name) or PROVIDERS.get(name)):
+        raise NotFound(f"there is no provider {name}", f"add [providers.{name}] to hive.toml")
+    return name, provider
+
+
+def _as_ordered(order: Order, sealed: SealedSettings) -> BeeSettings:
+    if order.script is not None:
+        bee = BeeSettings(bright="command", command=swarmlet(SCRIPT))
+    else:
+        bee = sealed.bee(order.bee)
+    if order.bee == KEEPER and order.is_mission:
+        raise BadInput(
+            "keeper is the bee behind `ocomb run`, and has no bright", "ocomb bee add NAME --bright …"
+        )
+    if order.command:
+        bright = brights.recognise(order.command)
+        if not bright:
+            bee = replace(bee, bright="command", command=order.command, login=False, model="")
+        elif bright.name != bee.bright:
+            bee = replace(bee, bright=bright.name, model="", program="", provider="")
+    return replace(bee, badges=badges.extended(bee.badges, order.badges), login=bee.login or order.login)
+
+
+def _never_shown(vault: Vault) -> list[Path]:
+    """Keys, the bus, and what every hive keeps."""
+    paths = [hives_folder(), session_folder(), runtime_folder(), *map(Path, ("/proc", "/sys", "/dev"))]
+    paths += [xdg_folder("STATE") / "ocomb", xdg_folder("DATA") / "keyrings", xdg_folder("DATA") / "kwalletd"]
+    if isinstance(source := vault.source, KeyFile):
+        paths.append(Path(source.path))
+    return [path.resolve() for path in paths]

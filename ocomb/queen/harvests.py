@@ -1,0 +1,185 @@
+"""From a cycle's stage to the honey or the inbox. Propolis yields, the guard judges, propolis applies."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ocomb.errors import Conflict, NotFound, Refusal
+from ocomb.guard.harvest import Context, Hold, inspect
+from ocomb.hive.contract import Contract, in_bytes, in_honey
+from ocomb.propolis.honey import Harvest, Honey, Stage
+from ocomb.queen.checks import run_checks
+from ocomb.queen.flight import Flight
+from ocomb.queen.inbox import Item
+from ocomb.queen.receipts import Receipt
+from ocomb.text import listed
+
+if TYPE_CHECKING:
+    from ocomb.queen.queen import Queen
+
+KIND = "harvest"
+
+
+@asynccontextmanager
+async def staged(queen: "Queen", flight: Flight) -> AsyncIterator[Stage]:
+    """Work that an error leaves on the stage is held."""
+    if flight.order.is_mission:
+        async with queen.settling:
+            flight.base = _held_work(queen, flight.contract)
+    stage = flight.stage = await open_stage(queen, flight, flight.id, flight.base.id if flight.base else None)
+    try:
+        yield stage
+    except Exception as error:
+        if flight.cell:
+            await salvage(queen, flight.receipt, stage, str(error), flight.objections)
+        raise
+    finally:
+        async with flight.harvesting:
+            flight.stage = None
+            await asyncio.to_thread(stage.close)
+
+
+async def open_stage(queen: "Queen", flight: Flight, name: str, base: str | Harvest | None) -> Stage:
+    """The honey as this cycle's contract shows it, with `base` applied."""
+    settings = flight.settings
+    return await asyncio.to_thread(
+        queen.honey().stage,
+        name,
+        read=[path for path in flight.contract.badges.read if in_honey(path)],
+        hide=settings.hide,
+        dependency_folders=settings.landing.dependency_folders,
+        copy=settings.staging == "copy" or not await queen.cells.can_overlay(flight.contract.enclosure),
+        base=base,
+    )
+
+
+async def conclude(queen: "Queen", flight: Flight, cut_short: str) -> None:
+    """Land the cycle's harvest, or hold it."""
+    async with flight.harvesting:
+        holds = await try_to_land(queen, flight, cut_short)
+    await account(queen, flight.receipt, holds, flight.objections, resumable=flight.order.is_mission)
+    if flight.base:
+        await asyncio.to_thread(queen.honey().discard, flight.base.id)
+        queen.history.update(flight.base.id, harvest="superseded")
+        queen.history.update(flight.id, shown=queen.history.find(flight.base.id).shown)
+        queen.inbox.close(flight.base.id)
+
+
+async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> list[str]:
+    """Returns the reasons to hold, if it did not land. The caller has `flight.harvesting`."""
+    honey, harvest = queen.honey(), await gather(flight)
+    if not harvest.changes:
+        return []
+    if flight.base:
+        # What the guard saw a bee do is not undone by a quiet cycle after it.
+        flight.objections = list(dict.fromkeys([*flight.base.details["objections"], *flight.objections]))
+    harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
+    if not harvest.changes:
+        return []
+    if holds := [*holds, *flight.objections] or list(
+        map(_in_words, await run_checks(queen, flight, harvest))
+    ):
+        return holds
+    if flight.stopped.done():
+        return [f"its cycle was cut short: {flight.stopped.result()}"]
+    try:
+        await land(queen, harvest)
+    except (Refusal, OSError) as error:
+        return [f"it could not land: {error}"]
+    return []
+
+
+async def gather(flight: Flight) -> Harvest:
+    """The cycle's work so far. The caller has `flight.harvesting`."""
+    if not flight.stage:
+        raise Conflict(f"cycle {flight.id} is not flying", f"ocomb log {flight.id}")
+    return await asyncio.to_thread(flight.stage.harvest, limit=in_bytes(flight.contract.limits.disk))
+
+
+async def land(queen: "Queen", harvest: Harvest) -> None:
+    await asyncio.to_thread(queen.honey().land, harvest)
+    await queen.history.note_writes(harvest)
+    queen.tidy()
+
+
+async def salvage(
+    queen: "Queen", receipt: Receipt, stage: Stage, reason: str, objections: Sequence[str] = ()
+) -> None:
+    """Hold, unjudged, what a cycle had done when it broke off."""
+    if receipt.contract and receipt.id not in queen.inbox:
+        with suppress(Refusal):
+            await asyncio.to_thread(stage.harvest, limit=in_bytes(receipt.contract.limits.disk))
+        holds = [f"its cycle was cut short, and it was not inspected: {reason}", *objections]
+        await account(queen, receipt, holds, objections, resumable=False)
+
+
+async def account(
+    queen: "Queen", receipt: Receipt, holds: Sequence[str], objections: Sequence[str], *, resumable: bool
+) -> None:
+    """Put on the receipt what has landed and what has not, and the latter in the inbox."""
+    try:
+        held, landed = await stored(queen.honey(), receipt.id)
+    except NotFound:
+        return
+    await asyncio.to_thread(receipt.describe, [landed, held])
+    receipt.harvest = "held" if held.changes else "landed" if landed.changes else "none"
+    if not held.changes:
+        return
+    receipt.holds = tuple(map(queen.vault.mask, holds))
+    item = Item(
+        id=receipt.id,
+        kind=KIND,
+        bee=receipt.bee,
+        cycle=receipt.id,
+        title=queen.history.find(receipt.id).summary,
+        reasons=receipt.holds,
+        details={
+            "tainted": bool(receipt.contract and receipt.contract.public),
+            "resumable": resumable,
+            "objections": list(objections),
+        },
+    )
+    queen.inbox.add(item)
+    queen.alert("hold", f"{receipt.bee}'s work waits for you", "\n".join(receipt.holds), item=item.id)
+
+
+async def stored(honey: Honey, cycle: str) -> tuple[Harvest, Harvest]:
+    """What is still held, and what has landed."""
+    return await asyncio.to_thread(lambda: (honey.load(cycle), honey.landed(cycle)))
+
+
+def _held_work(queen: "Queen", contract: Contract) -> Item | None:
+    """A bee that has turned private does not go on from what it did in public."""
+    for item in reversed(queen.inbox.items(KIND)):
+        if (item.bee, item.details["tainted"], item.details["resumable"]) == (
+            contract.bee,
+            contract.public,
+            True,
+        ):
+            return item
+    return None
+
+
+def _in_words(hold: Hold) -> str:
+    return f"it {hold.reason}: {listed(hold.paths)}" if hold.paths else f"it {hold.reason}"
+
+
+def _judge(
+    queen: "Queen", flight: Flight, honey: Honey, harvest: Harvest, cut_short: str
+) -> tuple[Harvest, list[str]]:
+    context = Context(
+        contract=flight.contract,
+        landing=flight.settings.landing,
+        honey=flight.clearance.honey,
+        vault_values=tuple(value.encode() for value in queen.vault.values()),
+        gitleaks=flight.clearance.gitleaks,
+        conflicts=tuple(honey.conflicts(harvest)),
+        cut_short=cut_short,
+        toolchains=tuple(Path(path).expanduser() for path in flight.settings.toolchains),
+    )
+    inspection = inspect(harvest, context)
+    if len(inspection.harvest.changes) != len(harvest.changes):
+        honey.keep(inspection.harvest)
+    return inspection.harvest, list(map(_in_words, inspection.holds))

@@ -1,0 +1,148 @@
+"""The queen: everything that one awake hive holds, and the door by which cycles come in."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from ocomb.dbusnext import MessageBus
+from ocomb.egress.client import Egress
+from ocomb.errors import BadSettings, Refusal, Unavailable
+from ocomb.gateway import Gateway
+from ocomb.hive.contract import in_bytes, in_seconds
+from ocomb.hive.layout import Layout
+from ocomb.hive.parsing import parse_hive
+from ocomb.propolis.audit import AuditLog
+from ocomb.propolis.cell.builder import Cells
+from ocomb.propolis.honey import Honey
+from ocomb.propolis.seals import Seals
+from ocomb.propolis.vault import Vault
+from ocomb.queen import cycle, harvests, recovery
+from ocomb.queen.budgets import Budgets
+from ocomb.queen.environment import GitIdentity
+from ocomb.queen.events import Alert, CycleStarted, Events, Grade
+from ocomb.queen.flight import Flight
+from ocomb.queen.history import History
+from ocomb.queen.inbox import Inbox
+from ocomb.queen.memory import Memory
+from ocomb.queen.order import Order
+from ocomb.queen.settings import SealedSettings
+from ocomb.queen.state import open_state
+from ocomb.queen.tasks import Tasks
+from ocomb.queen.warden import Warden
+
+LONGEST_SUMMARY = 200
+TIDY_SECONDS = 60
+
+
+class Queen:
+    """`manager` is the bus on which the systemd user manager answers, if there is one."""
+
+    def __init__(self, layout: Layout, manager: MessageBus | None) -> None:
+        try:
+            settings = parse_hive(layout.settings.read_bytes(), layout.settings)
+        except OSError as error:
+            raise BadSettings(f"{layout.settings}: {error.strerror}", "restore it from a backup") from None
+        self.layout = layout
+        self.managed = manager is not None
+        self.since = time.time()
+        self.tasks = Tasks()
+        self.events = Events()
+        self.vault = Vault(layout)
+        self.seals = Seals(layout, self.vault)
+        self.audit = AuditLog(layout, self.vault)
+        self.settings = SealedSettings(layout, self.seals)
+        self.db = open_state(layout.state)
+        self.history = History(self.db)
+        self.inbox = Inbox(self.db, self.events)
+        self.memory = Memory(self.db)
+        self.budgets = Budgets(self.db)
+        self.cells = Cells(layout.name, manager)
+        self.egress = Egress(managed=self.managed)
+        self.gateway = Gateway()
+        self.git_identity = GitIdentity()
+        self.flights: dict[str, Flight] = {}
+        # Held while the keeper's answer changes a held harvest, so that no bee starts from half of it.
+        self.settling = asyncio.Lock()
+        self.warden = Warden(self)
+        self._honey = Honey(settings.honey_folder(layout), layout.harvests)
+        self._opening = asyncio.Lock()
+        self._recovered = self._closing = False
+        self._tidied = float("-inf")
+
+    async def wake(self) -> None:
+        """Settle a landing that a crash interrupted, which needs no key. The rest waits for the vault."""
+        await asyncio.to_thread(self._honey.recover)
+        self.tasks.start(self.try_unlock())
+
+    async def unlocked(self, passphrase: str | None = None) -> None:
+        """Await this before whatever signs or reads a secret. Raises Locked, naming the way out."""
+        if self._recovered:
+            return
+        await asyncio.to_thread(self.vault.unlock, passphrase)
+        async with self._opening:
+            if not self._recovered:
+                self.audit.append("awake")
+                await recovery.recover(self)
+                self._recovered = True
+
+    async def try_unlock(self) -> str:
+        """Returns what is in the way, or ""."""
+        try:
+            await self.unlocked()
+        except Refusal as refusal:
+            return f"{refusal.message}: {refusal.hint}"
+        return ""
+
+    def honey(self) -> Honey:
+        """It follows the sealed setting, so that a project can be moved."""
+        with suppress(Refusal):
+            if (folder := self.settings.hive().honey_folder(self.layout)) != self._honey.folder:
+                self._honey = Honey(folder, self.layout.harvests)
+        return self._honey
+
+    def begin(self, order: Order) -> Flight:
+        """A cycle is due. The caller has awaited `unlocked`."""
+        if self._closing:
+            raise Unavailable("the hive is stopping", "ocomb awake start")
+        flight = Flight(self.history.new_id(), order, self.vault.mask)
+        summary = self.vault.mask(order.summary).encode(errors="backslashreplace").decode()
+        self.history.begin(flight.receipt, summary[:LONGEST_SUMMARY])
+        self.flights[flight.id] = flight
+        self.tasks.start(cycle.live(self, flight))
+        self.events.emit(CycleStarted(flight.id, order.bee))
+        return flight
+
+    def alert(self, grade: Grade, summary: str, body: str = "", item: str = "") -> None:
+        logging.log(logging.INFO if grade == "note" else logging.WARNING, "%s: %s", summary, body)
+        self.events.emit(Alert(grade, self.vault.mask(summary), self.vault.mask(body), item))
+
+    def as_refusal(self, error: Exception) -> Refusal:
+        """What a caller is told. A traceback is for the journal."""
+        if isinstance(error, Refusal):
+            return error
+        logging.error("%s", error, exc_info=error)
+        if isinstance(error, OSError):
+            return Unavailable(self.vault.mask(str(error)))
+        return Refusal(
+            f"ocomb has a fault ({type(error).__name__})", f"journalctl --user -u {self.layout.unit}"
+        )
+
+    def tidy(self) -> None:
+        """Drop what undo no longer keeps. Only a landing adds to it, so an idle hive needs no timer."""
+        if time.monotonic() - self._tidied > TIDY_SECONDS:
+            self._tidied, landing = time.monotonic(), self.settings.hive().landing
+            kept = {item.id for item in self.inbox.items(harvests.KIND)} | set(self.flights)
+            limits = in_seconds(landing.keep_for), in_bytes(landing.keep_size)
+            self.tasks.start(asyncio.to_thread(self._honey.prune, *limits, kept))
+
+    async def close(self) -> None:
+        self._closing = True
+        flights = list(self.flights.values())
+        await asyncio.gather(*(flight.stop("the hive was stopped") for flight in flights))
+        await asyncio.gather(*(flight.ended.wait() for flight in flights))
+        async with self.settling:
+            for part in (self.warden, self.cells, self.egress, self.gateway):
+                await part.close()
+            if self._recovered:
+                self.audit.append("asleep", durable=True)

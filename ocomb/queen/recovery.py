@@ -1,0 +1,59 @@
+"""After a crash: give each cycle that was flying its one receipt, and hold what it had done."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ocomb.errors import BrokenSeal, NotFound
+from ocomb.propolis.audit import Entry
+from ocomb.queen import cycle, harvests
+from ocomb.queen.receipts import Receipt
+
+if TYPE_CHECKING:
+    from ocomb.queen.queen import Queen
+
+REASON = "the hive stopped unexpectedly"
+
+
+async def recover(queen: "Queen") -> None:
+    for receipt in queen.history.unfinished():
+        if entry := await asyncio.to_thread(_signed_receipt, queen, receipt):
+            queen.history.end(msgspec.convert(entry.fields, Receipt), entry.offset)
+            continue
+        await _hold_work(queen, receipt)
+        receipt.status, receipt.error = "interrupted" if receipt.contract else "skipped", REASON
+        await cycle.sign_off(queen, receipt)
+    for item in queen.inbox.items(harvests.KIND):
+        with suppress(NotFound):
+            held, landed = await harvests.stored(queen.honey(), item.id)
+            if held.changes:
+                continue
+            await queen.history.note_writes(landed)
+            queen.history.update(item.id, harvest="landed" if landed.changes else "rejected")
+        queen.inbox.close(item.id)
+
+
+async def _hold_work(queen: "Queen", receipt: Receipt) -> None:
+    honey = queen.honey()
+    with suppress(NotFound):
+        stage = await asyncio.to_thread(honey.reopen, receipt.id)
+        await harvests.salvage(queen, receipt, stage, REASON)
+        await asyncio.to_thread(stage.close)
+    if receipt.harvest == "none":
+        await harvests.account(queen, receipt, [REASON], (), resumable=False)
+    with suppress(NotFound):
+        await queen.history.note_writes(await asyncio.to_thread(honey.landed, receipt.id))
+
+
+def _signed_receipt(queen: "Queen", receipt: Receipt) -> Entry | None:
+    """The crash may have come between the log and the index."""
+    with suppress(BrokenSeal):
+        for entry in queen.audit.backwards():
+            if entry.cycle == receipt.id and entry.kind in ("receipt", "contract"):
+                return entry if entry.kind == "receipt" else None
+            if not receipt.contract and datetime.fromisoformat(entry.time).timestamp() < receipt.started - 1:
+                break
+    return None

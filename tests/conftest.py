@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from hives import Hive, make_project
+
+pytest_plugins = ["scripted"]
+
+
+def pytest_configure(config):
+    if os.environ.get("HOME") not in ("/var/tmp/home", "/home/tester"):
+        raise pytest.UsageError("these tests make hives and units: run them with tests/run")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A git repository on the branch `work`, with README.md and src/app.py committed."""
+    return make_project(tmp_path / "project")
+
+
+@pytest.fixture
+def new_hive(tmp_path):
+    """Makes hives with `ocomb hive init`, and removes them afterwards."""
+    made = []
+
+    def new(honey, *options, **settings):
+        made.append(Hive(honey, **settings))
+        made[-1].ocomb("hive", "init", made[-1].name, "--honey", honey, *options)
+        return made[-1]
+
+    yield new
+    for hive in made:
+        hive.ocomb("hive", "remove", hive.name, "--yes", check=False)
+
+
+@pytest.fixture
+def hive(new_hive, project):
+    return new_hive(project)
