@@ -21,7 +21,7 @@ from ocomb.hive.settings import Landing
 from ocomb.propolis.honey import Change, Harvest
 from ocomb.propolis.honey.tree import ancestors, join, parent
 
-# What a check yields: a reason in plain words, and the paths that it is about.
+# What a check yields: what the harvest does, in plain words, and the paths where it does so.
 Objections = Iterator[tuple[str, Iterable[bytes]]]
 
 

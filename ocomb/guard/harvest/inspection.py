@@ -1,7 +1,7 @@
 """Every reason to hold a harvest, in one list."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,9 +13,12 @@ from ocomb.guard.harvest.scanner import Scanner
 from ocomb.propolis.honey import Harvest
 from ocomb.text import harmless
 
+PATHS_NAMED = 5
+LONGEST_REASON = 1000
+
 
 class Hold(Struct, frozen=True):
-    """One reason to ask the keeper. `reason` is fit for a terminal; `paths` are as the bee named them."""
+    """One reason to ask the keeper. `reason` names a few of the `paths`, and is fit for a terminal."""
 
     check: str
     reason: str
@@ -78,24 +81,36 @@ def inspect(harvest: Harvest, context: Context) -> Inspection:
         return Inspection(kept, tuple(_holds(case)) if kept.changes else (), dropped)
 
 
-def fit_to_show(untrusted: bytes, context: Context, *, lines: bool = False) -> str:
+def fit_to_show(
+    untrusted: bytes, vault_values: Iterable[bytes], gitleaks: bytes | None, *, lines: bool = False
+) -> str:
     """A bee's text with no secret in it, and nothing that a terminal would obey."""
     try:
-        scanner = Scanner(context.vault_values, context.gitleaks)
+        scanner = Scanner(vault_values, gitleaks)
     except BadSettings:
-        scanner = Scanner(context.vault_values, None)
+        scanner = Scanner(vault_values, None)
     return harmless(scanner.redact(untrusted), lines=lines)
 
 
 def _holds(case: Case) -> Iterator[Hold]:
     for name, check in CHECKS.items():
         try:
-            for reason, paths in check(case):
-                yield Hold(name, fit_to_show(os.fsencode(reason), case.context), tuple(paths))
+            for objection, paths in check(case):
+                yield _hold(name, objection, tuple(paths), case.context)
         except Exception as error:
             yield _unchecked(name, error, case.context)
 
 
 def _unchecked(check: str, error: Exception, context: Context) -> Hold:
     cause = error.message if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
-    return Hold(check, "could not be checked: " + fit_to_show(os.fsencode(cause), context)[:300])
+    return _hold(check, f"could not be inspected ({check}): {cause}", (), context)
+
+
+def _hold(check: str, objection: str, paths: tuple[bytes, ...], context: Context) -> Hold:
+    reason = os.fsencode(f"it {objection}")
+    if paths:
+        reason += b": " + b", ".join(path or b"." for path in paths[:PATHS_NAMED])
+    if len(paths) > PATHS_NAMED:
+        reason += f" and {len(paths) - PATHS_NAMED:,} more".encode()
+    shown = fit_to_show(reason[: 16 * LONGEST_REASON], context.vault_values, context.gitleaks)
+    return Hold(check, shown[:LONGEST_REASON], paths)

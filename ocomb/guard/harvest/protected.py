@@ -37,7 +37,8 @@ PROTECTED = (
     ".husky", ".githooks", ".pre-commit-config.y*ml", "lefthook*.y*ml", ".lefthook*", ".hg/hgrc",
 )
 SYSTEM_FOLDERS = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/nix/store", "/dev/null",
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives", "/nix/store",
+    "/dev/null",
 )
 # fmt: on
 _NAMES_A_PROGRAM = (

@@ -77,7 +77,7 @@ def protected_branches(case: Case) -> Objections:
                 continue
             if ref in before or ref != f"refs/heads/{branch}" or after[ref] not in _upstream(before, branch):
                 verb = "moves" if ref in after else "deletes"
-                yield f"{verb} the protected branch {branch}", [repository.path(ref)]
+                yield f"{verb} the protected branch {branch}", [repository.folder]
 
 
 def _upstream(refs: dict[str, bytes], branch: str) -> set[bytes]:

@@ -27,12 +27,9 @@ def secrets(case: Case) -> Objections:
     for finds, place in ((in_files, ""), (in_commits - in_files, " to git's history")):
         for kind in sorted({kind for kind, _ in finds}):
             yield f"adds {_called(kind)}{place}", sorted(path for each, path in finds if each == kind)
-    # No path is given here, since it would show the secret.
-    came = b"\n".join(change.path for change in case.harvest.changes if not change.before)
-    if named := scanner.find([came], None):
-        named -= scanner.find([b"\n".join(c.path for c in case.harvest.changes if not c.after)], None)
-    for kind in sorted({secret.kind for secret in named if secret.kind == VAULT}):
-        yield f"puts {_called(kind)} in a file's name", ()
+    names = (change.path.rpartition(b"/")[2] + b"/" for change in case.harvest.changes if not change.before)
+    if scanner.find([b"".join(names)], None, vault_only=True):
+        yield f"puts {_called(VAULT)} in a file's name", ()
 
 
 def _called(kind: str) -> str:
