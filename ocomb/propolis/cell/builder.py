@@ -11,8 +11,8 @@ from ocomb.dbusnext import MessageBus
 from ocomb.errors import Refusal, Unavailable
 from ocomb.files import remove_tree
 from ocomb.hive.contract import Enclosure, Limits
-from ocomb.hive.layout import runtime_folder
-from ocomb.propolis.cell import enclosures, scope
+from ocomb.propolis import renames
+from ocomb.propolis.cell import enclosures, podman, scope
 from ocomb.propolis.cell.plan import Doors, Plan
 from ocomb.propolis.cell.running import Cell
 from ocomb.propolis.cell.scope import Cgroup
@@ -51,13 +51,16 @@ class Cells:
             afterwards.callback(self._prepare_spare, plan.limits)
             afterwards.callback(warden.dismiss)
             warden.tell(order, plan.stdio)
-            pid, listeners = await warden.hear()
+            pid, descriptors = await warden.hear()
+            if pid == "renames":
+                renames.serve(descriptors[0])
+                pid, descriptors = await warden.hear()
             if isinstance(pid, Refusal):
                 raise pid
             if pid is None or self._closed:
                 raise Unavailable("the cell was killed while it was being built", "are its limits too low?")
             afterwards.callback(self.live.pop, plan.name, None)
-            cell = self.live[plan.name] = Cell(plan, warden, cgroup, pid, listeners, afterwards.pop_all())
+            cell = self.live[plan.name] = Cell(plan, warden, cgroup, pid, descriptors, afterwards.pop_all())
             return cell
 
     async def close(self) -> None:
@@ -71,8 +74,10 @@ class Cells:
     async def _order(self, plan: Plan, afterwards: AsyncExitStack) -> Order:
         if plan.enclosure == "bwrap":
             return enclosures.bwrap(plan)
-        scratch = Path(tempfile.mkdtemp(prefix="cell-", dir=runtime_folder()))
+        scratch = Path(tempfile.mkdtemp(prefix="ocomb-cell-"))
         afterwards.callback(remove_tree, scratch)
+        if plan.enclosure == "podman":
+            return await podman.order(plan, scratch, afterwards)
         return enclosures.none(plan, scratch)
 
     def _prepare_spare(self, limits: Limits) -> None:

@@ -102,6 +102,8 @@ class Disk:
 
     def _deleted_but_open(self) -> Iterator[os.stat_result]:
         for pid in descendants(self._warden):
+            if not tally([pid])[0]:
+                continue  # A zombie has no memory and no files, and refuses to list them.
             with suppress(FileNotFoundError, ProcessLookupError), os.scandir(f"/proc/{pid}/fd") as entries:
                 for entry in entries:
                     with suppress(FileNotFoundError, ProcessLookupError):

@@ -30,7 +30,8 @@ def published(port: int, connect: Connect) -> Iterator[None]:
         with suppress(OSError):
             visitor, _ = listener.accept()
             if len(relays) >= MOST_CONNECTIONS:
-                return visitor.close()
+                visitor.close()
+                return
             relays.add(relay := loop.create_task(_relay(visitor, port, connect)))
             relay.add_done_callback(relays.discard)
 

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
 from ocomb.hive.contract import in_bytes, in_seconds
+from ocomb.propolis import renames
 from ocomb.propolis.cell import gauges, ports
 from ocomb.propolis.cell.plan import Ending, Plan, Usage
 from ocomb.propolis.cell.scope import Cgroup
@@ -28,13 +29,13 @@ class Cell:
         warden: Warden,
         cgroup: Cgroup,
         pid: int,
-        listeners: Sequence[socket.socket],
+        listeners: Sequence[int],
         afterwards: AsyncExitStack,
     ) -> None:
         self.plan = plan
         self.pid = pid
         self.enforced = cgroup.enforced()
-        self.channel, *others = map(afterwards.enter_context, listeners)
+        self.channel, *others = (afterwards.enter_context(_adopt(fd)) for fd in listeners)
         self.local = {each.getsockname()[1]: each for each in others}
         self.gateway = self.local.pop(plan.doors.gateway_port)
         self.proxy = self.local.pop(plan.doors.proxy_port, None)
@@ -158,14 +159,15 @@ class Cell:
             if not isinstance(exit_code, int):
                 await self._kill_unattended()
                 exit_code = 128 + SIGKILL
+            await asyncio.to_thread(renames.settle)
             return Ending(exit_code, self._cut_short, self._cgroup.number("memory.peak") or self._peak_memory)
 
     async def _hear_out(self) -> object:
         while True:
-            message, sockets = await self._warden.hear()
+            message, fds = await self._warden.hear()
             if message != "socket":
                 return message
-            self._grant(sockets)
+            self._grant([_adopt(fd) for fd in fds])
 
     def _grant(self, sockets: list[socket.socket]) -> None:
         if not (wish := self._wishes.popleft()).done():
@@ -196,3 +198,9 @@ class Cell:
         if self._disk.may_be_over() and await asyncio.to_thread(self._disk.is_over):
             return f"it reached its disk limit of {limits.disk}"
         return ""
+
+
+def _adopt(fd: int) -> socket.socket:
+    adopted = socket.socket(fileno=fd)
+    adopted.setblocking(False)
+    return adopted

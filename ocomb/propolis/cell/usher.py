@@ -32,11 +32,9 @@ class Warden:
         with suppress(OSError):
             warden.send(self._line, message, fds)
 
-    async def hear(self) -> tuple[Any, list[socket.socket]]:
-        message, fds = await self._heard.get()
-        for fd in fds:
-            os.set_blocking(fd, False)
-        return message, [socket.socket(type=socket.SOCK_NONBLOCK, fileno=fd) for fd in fds]
+    async def hear(self) -> tuple[Any, list[int]]:
+        """Its next message, or None if it is gone."""
+        return await self._heard.get()
 
     def dismiss(self) -> None:
         """Hang up. The warden kills whatever is left of its cell, and exits."""

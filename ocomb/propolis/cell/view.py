@@ -104,7 +104,7 @@ class _Workshop:
         self._places += 1
         if self._places > MOST_PIECES:
             raise Unavailable(
-                f"a read-only folder cannot be overlaid, and has over {MOST_PIECES:,} entries to mount singly",
+                f"a read-only folder takes no overlay, and has over {MOST_PIECES:,} entries to mount singly",
                 "name a smaller folder",
             )
         return f"{_BENCH}/{self._places}"

@@ -8,7 +8,8 @@ overlay syncs a whole file system.
 
     daemon                          warden
                                     its pid
-    Order, stdio             ──►    the command's pid and the listeners, or a Refusal
+    Order, stdio             ──►    "renames" and their listener, where the kernel allows it
+                                    the command's pid and the listeners, or a Refusal
     "go"
     an address family        ──►    "socket", and one that belongs to the cell's network
     "end", or nothing        ──►    the exit code, once no process is left
@@ -31,6 +32,7 @@ from typing import Any, NoReturn
 from msgspec import Struct
 
 from ocomb.errors import Refusal, Unavailable
+from ocomb.incell import rename_filter
 from ocomb.propolis.cell import kernel, view
 from ocomb.propolis.mounts import Mount
 from ocomb.text import harmless
@@ -140,6 +142,9 @@ class _Warden:
 
     def _build(self, order: Order, stdio: list[int]) -> None:
         complaints = memory_file(b"")
+        if order.mounts is not None and (renames := rename_filter.install()) is not None:
+            send(self._daemon, "renames", [renames])
+            os.close(renames)
         self._launch(order, stdio, complaints)
         if not self._readable(self._gate):
             raise _failure(harmless(os.pread(complaints, 2000, 0).strip()) or f"{order.argv[0]} was killed")
