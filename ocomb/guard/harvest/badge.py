@@ -49,5 +49,5 @@ def _outside(case: Case) -> list[Change]:
 
 
 def _is_tracked(case: Case, folder: bytes) -> bool:
-    around = case.history_around(folder) if case.harvest.before.kind(folder) else None
+    around = case.history_around(parent(folder)) if case.harvest.before.kind(folder) else None
     return around is not None and around[1].tracks(folder[len(around[0]) :].lstrip(b"/"))

@@ -96,13 +96,15 @@ class Case(ExitStack):
             if repository.exists and not repository.misplaced:
                 yield repository, self._history(repository)
 
-    def history_around(self, path: bytes) -> tuple[bytes, History] | None:
-        """The work tree that `path` is in, and its repository's history."""
-        for top in (*ancestors(path), b""):
+    def history_around(self, place: bytes) -> tuple[bytes, History] | None:
+        """The top of the work tree that a folder is in, and its repository's history."""
+        for top in (place, *ancestors(place), b""):
             if self.harvest.after.kind(join(top, b".git")):
                 folder = folders.git_folder_at(self.harvest.after, self.context.honey, join(top, b".git"))
-                if folder is None or self.harvest.after.kind(join(folder, b"commondir")):
+                if folder is None:
                     return None
+                if self.harvest.after.kind(join(folder, b"commondir")):
+                    folder = parent(parent(folder))
                 changed = (each for each in self.repositories if each.folder == folder)
                 repository = next(changed, Repository(folder, {}, existed=True, exists=True))
                 return None if repository.misplaced else (top, self._history(repository))

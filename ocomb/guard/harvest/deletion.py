@@ -19,7 +19,7 @@ def bulk_deletion(case: Case) -> Objections:
     lost, made = _unpaired(lost, made, lambda path, entry: (path.rpartition(b"/")[2], bool(entry.size)))
     if len(lost) < limit:
         return
-    arounds = {case.history_around(join(folder, b"x")) for folder in {parent(change.path) for change in lost}}
+    arounds = set(map(case.history_around, {parent(change.path) for change in lost}))
     switched = {join(top, path) for top, history in filter(None, arounds) for path in history.switched_away()}
     paths = [change.path for change in lost if change.path not in switched]
     if len(paths) >= limit:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from ocomb.guard.harvest.case import Case, Objections
@@ -48,9 +49,18 @@ _MAY_NAME_A_PATH = rb"(?i)hook|include|fsmonitor|filter|textconv|command|driver"
 
 
 def protected_paths(case: Case) -> Objections:
-    if not case.work:
-        return
     by_name = Globs(map(glob, (*PROTECTED, *filter(None, case.context.landing.protected_paths))))
+    touched = _in_the_tree(case, by_name)
+    if touched:
+        yield "changes what your own programs run or obey unasked", touched
+    if committed := set(_in_commits(case, by_name)).difference(touched):
+        yield "commits or stages what your own programs run or obey unasked", sorted(committed)
+
+
+def _in_the_tree(case: Case, by_name: Globs) -> list[bytes]:
+    changes = [c for c in case.harvest.changes if b"/.git/" not in b"/" + c.path and folders.has_content(c)]
+    if not changes:
+        return []
     by_place, links_on_the_way = _reached(case, by_name)
 
     def is_protected(change: Change) -> bool:
@@ -62,8 +72,18 @@ def protected_paths(case: Case) -> Objections:
         leads_in = is_link and not dependency and by_name.remainders(change.path)
         return bool(leads_in) or change.path in links_on_the_way
 
-    if touched := [change.path for change in case.work if is_protected(change)]:
-        yield "changes what your own programs run or obey unasked", touched
+    return [change.path for change in changes if is_protected(change)]
+
+
+def _in_commits(case: Case, by_name: Globs) -> Iterator[bytes]:
+    """What is not in the tree now takes effect with the keeper's next push, switch or commit."""
+    for repository, history in case.histories():
+        for edit in chain.from_iterable(history.own_work if history.new else ()):
+            path = join(parent(repository.folder), edit.path)
+            if edit.after and by_name.covers(case.dependencies.outermost(parent(path)) or path):
+                keepers = history.blob_id(case.harvest.before, path)
+                if edit.after != keepers and not history.is_given(edit.after):
+                    yield path
 
 
 def escaping_links(case: Case) -> Objections:

@@ -50,7 +50,8 @@ def git_settings(case: Case) -> Objections:
 
 def git_objects(case: Case) -> Objections:
     for repository in case.repositories:
-        if repository.existed and not repository.exists and not case.is_generated(repository.folder):
+        gone = repository.existed and not repository.exists and not case.is_generated(repository.folder)
+        if gone and not any(_is_moved(repository, other) for other in case.repositories):
             yield "deletes a git repository", [repository.folder]
     for repository, history in case.histories():
         if case.is_generated(repository.folder):
@@ -78,6 +79,13 @@ def protected_branches(case: Case) -> Objections:
             if ref in before or ref != f"refs/heads/{branch}" or after[ref] not in _upstream(before, branch):
                 verb = "moves" if ref in after else "deletes"
                 yield f"{verb} the protected branch {branch}", [repository.folder]
+
+
+def _is_moved(source: Repository, target: Repository) -> bool:
+    history = f"{_REFS}|objects/.*"
+    taken = {name: change.before and change.before.hash for name, change in source.changed(history).items()}
+    put = {name: change.after and change.after.hash for name, change in target.changed(history).items()}
+    return target.exists and not target.existed and taken == put
 
 
 def _upstream(refs: dict[str, bytes], branch: str) -> set[bytes]:

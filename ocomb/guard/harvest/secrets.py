@@ -49,20 +49,20 @@ def _in_files(case: Case, scanner: Scanner) -> Finds:
     afters = {change.path: change.after for change in changes if change.after}
     now = {path: found for path, entry in afters.items() if (found := find(path, entry))}
     for kind, path in _added(now, ((change.path, change.before) for change in changes), find):
-        if kind == VAULT or not _comes_from_git(case, path, afters[path]):
+        if kind == VAULT or not _comes_from_git(case, path):
             yield kind, path
     for change in case.work:
         if not change.before and (kinds := scanner.forbidden_names(change.path)):
             yield from ((kind, change.path) for kind in kinds if not case.is_generated(change.path))
 
 
-def _comes_from_git(case: Case, path: bytes, entry: Entry) -> bool:
+def _comes_from_git(case: Case, path: bytes) -> bool:
     """Whether the file is one that was checked out, or one that is judged with the commit that has it."""
-    around = case.history_around(path)
+    around = case.history_around(parent(path))
     if around is None:
         return False
     top, history = around
-    blob = history.blob_id(entry)
+    blob = history.blob_id(case.harvest.after, path)
     own = (join(top, edit.path) for edits in history.own_work for edit in edits if edit.after == blob)
     return history.is_given(blob) or (blob in history.new and path in own)
 
@@ -91,8 +91,7 @@ def _in_history(case: Case, scanner: Scanner, repository: Repository, history: H
         befores = [(edit.path, blob) for edit in edits for blob in edit.before]
         for kind, path in _added(now, befores, find):
             # A rebase or a cherry-pick adds anew what the honey or a fetch had.
-            old = history.at_old_head(path)
-            replayed = old and not now[path] - find(path, old)
+            replayed = any(not now[path] - find(path, old) for old in history.old_versions(path))
             if not replayed and (kind == VAULT or not history.is_given(blobs[path])):
                 yield kind, join(top, path)
     for each, kinds in suspects.items():

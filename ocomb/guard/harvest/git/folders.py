@@ -21,7 +21,7 @@ _OF_ONE_WORK_TREE = rf"""
 _REFS = rf"logs(?:/{_NAME})+ | refs(?:/{_NAME})+ | reftable/{_NAME}"
 _OBJECTS = rf"""objects/(?:
     [0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?
-    | pack/(?:pack|loose)-{OBJECT_ID}\.(?:pack|idx|rev|mtimes|keep|promisor|bitmap) | pack/multi-pack-index
+    | pack/(?:pack|loose)-{OBJECT_ID}\.(?:pack|idx|rev|mtimes|keep|promisor) | pack/multi-pack-index
     | info/(?:packs|commit-graph|commit-graphs/(?:commit-graph-chain|graph-{OBJECT_ID}\.graph))
 )"""
 _ORDINARY = rf"""(?x)
@@ -30,8 +30,9 @@ _ORDINARY = rf"""(?x)
     | config | description | packed-refs | shallow | gc\.log | info/(?:exclude|refs) | hooks/[\w-]+\.sample
     | (?:rr-cache|lost-found|lfs/(?:objects|tmp|cache|incomplete))(?:/{_NAME})+
 """
-# What an interrupted git leaves, and bitmaps: git trusts those, cannot verify them, and does without.
-_LITTER = r"gc\.pid|objects/(?:\w+/\.?tmp[_-][^/]+|pack/[^/]+\.bitmap)"
+# What an interrupted git leaves; the id that opencode notes down and can work out again; and bitmaps,
+# which git trusts, cannot verify, and does without.
+_LITTER = r"gc\.pid|opencode|objects/(?:\w+/\.?tmp[_-][^/]+|pack/[^/]+\.bitmap)"
 _VERB = rb"(?:pick|reword|edit|squash|fixup|drop|break|label|reset|merge|revert|noop|[presfdbltm])"
 _STRATEGY = rb"(?:ort|recursive|resolve|octopus|ours|subtree)"
 _LARGEST_NOTE = 1 << 22
@@ -125,10 +126,10 @@ def has_content(change: Change) -> bool:
 
 def is_ordinary(harvest: Harvest, name: str, change: Change) -> bool:
     """Whether git writes such a file, and it names no program. Settings and objects are judged apart."""
-    if not re.fullmatch(_ORDINARY, name) or (change.after and change.after.kind == "link"):
-        return False
     if change.after is None:
-        return True
+        return bool(re.fullmatch(rf"{_ORDINARY} | {_LITTER} | .*\.lock", name))
+    if change.after.kind == "link" or not re.fullmatch(_ORDINARY, name):
+        return False
     for named, line in (
         (r"rebase-merge/git-rebase-todo|sequencer/todo", rb"\s*(?:#.*|" + _VERB + rb"(?:\s.*)?)?"),
         (r"rebase-\w+/strategy", _STRATEGY + b"?"),

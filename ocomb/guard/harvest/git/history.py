@@ -6,6 +6,7 @@ mark spares outside history needless holds, and no wall rests on it.
 """
 
 import hashlib
+import io
 import re
 import time
 import zlib
@@ -19,7 +20,7 @@ from ocomb.guard.harvest.git import config
 from ocomb.guard.harvest.git.folders import OBJECT_ID, Repository
 from ocomb.guard.harvest.git.replica import Replica, Unreadable
 from ocomb.guard.harvest.links import read
-from ocomb.propolis.honey import Entry, Harvest, View
+from ocomb.propolis.honey import Harvest, View
 from ocomb.propolis.honey.tree import CHUNK
 
 _LOOSE = r"objects/[0-9a-f]{2}/[0-9a-f]+"
@@ -87,9 +88,12 @@ class History:
         for _, _, chunks in self.after.objects([blob], self._most):
             yield from chunks
 
-    def blob_id(self, entry: Entry) -> bytes:
-        size = len(entry.target) or entry.size
-        return self._hash(chain([b"blob %d\0" % size], self._harvest.contents.chunks(entry)))
+    def blob_id(self, view: View, path: bytes) -> bytes:
+        """What git would call the file or link at `path`."""
+        with view.open(path) or io.BytesIO() as file:
+            header = b"blob %d\0" % file.seek(0, io.SEEK_END)
+            file.seek(0)
+            return self._hash(chain([header], iter(partial(file.read, CHUNK), b"")))
 
     def forged(self) -> Iterator[bytes]:
         """Files whose content is not what their name promises. Git reads such an object without a doubt."""
@@ -208,22 +212,24 @@ class History:
         raw = ("-z", "-r", "--raw", "--no-abbrev", "--no-renames")
         records = self.after.records("diff-tree", *raw, "--root", "-c", "--stdin", about=self.own_commits)
         if (index := f"{self._work_tree}index") in self._repository.changes:
-            base = self.after.resolve(self._head) or self._hash([b"tree 0\0"])
+            (base,) = self.after.resolve([self._head]) or [self._hash([b"tree 0\0"])]
             records = chain(
                 records, [b"index"], self.after.records("diff-index", *raw, "--cached", base, index=index)
             )
         return _edits(records)
 
-    def at_old_head(self, path: bytes) -> bytes | None:
-        return self.before.resolve(self._head + b":" + path)
+    def old_versions(self, path: bytes) -> set[bytes]:
+        """The blobs at `path` on the branches that the honey had."""
+        tips = {value.split()[0] for ref, value in self.refs[0].items() if not ref.startswith("refs/tags/")}
+        return self.before.resolve(tip + b":" + path for tip in {self._head, *tips})
 
     def switched_away(self) -> set[bytes]:
         """The files that HEAD had and has no more, although no commit of the cycle deleted them."""
-        old, now = self.before.resolve(self._head), self.after.resolve(self._head)
+        old, now = self.before.resolve([self._head]), self.after.resolve([self._head])
         if not old or not now or old == now:
             return set()
         gone = self.after.records(
-            "diff-tree", "-z", "-r", "--no-renames", "--name-only", "--diff-filter=D", old, now
+            "diff-tree", "-z", "-r", "--no-renames", "--name-only", "--diff-filter=D", *old, *now
         )
         return set(gone) - {edit.path for edits in self.own_work for edit in edits if not edit.after}
 

@@ -145,10 +145,11 @@ class Replica:
         answers = self.records("cat-file", "--buffer", "--batch-check=%(objectname)", about=ids)
         return {answer.split()[0] for answer in answers if answer.endswith(b" missing")}
 
-    def resolve(self, name: bytes) -> bytes | None:
-        """The id of the object with that name, such as `HEAD` or `HEAD:path`."""
-        answers = [*self.records("cat-file", "--batch-check=%(objectname)", about=[name.replace(b"\n", b"")])]
-        return None if b" " in answers[0] else answers[0]
+    def resolve(self, names: Iterable[bytes]) -> set[bytes]:
+        """The ids of the objects with such names as `HEAD` or `HEAD:path`."""
+        single_lines = (name for name in names if b"\n" not in name)
+        answers = self.records("cat-file", "--batch-check=%(objectname)", about=single_lines)
+        return {answer for answer in answers if b" " not in answer}
 
     def objects(self, ids: Iterable[bytes], most: int) -> Iterator[tuple[bytes, bytes, Iterator[bytes]]]:
         """Id, type and streamed content of those that exist, up to `most` bytes in all."""
