@@ -14,9 +14,10 @@ def model_url(provider: str, port: int = GATEWAY_PORT) -> str:
     return f"http://127.0.0.1:{port}/models/{provider}"
 
 
-def service_url(service: str, port: int = GATEWAY_PORT) -> str:
-    """What stands, in a cell, for the service's `url`."""
-    return f"http://127.0.0.1:{port}/services/{service}"
+def service_url(service: str, port: int = GATEWAY_PORT, placeholder: str = "") -> str:
+    """What stands, in a cell, for the service's `url`. A door on the host needs the `placeholder` in it."""
+    login = f"ocomb:{placeholder}@" if placeholder else ""
+    return f"http://{login}127.0.0.1:{port}/services/{service}"
 
 
 class Tokens(Struct, frozen=True):

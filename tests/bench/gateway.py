@@ -26,7 +26,7 @@ arrived = asyncio.Queue()
 
 async def upstream(request):
     await request.read()
-    if "Accept" not in request.headers:
+    if request.headers["Accept"] != "text/event-stream":
         return web.json_response({"usage": {"input_tokens": 1}})
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
@@ -49,7 +49,7 @@ async def requests(client, url):
     body = json.dumps({"messages": [TURN] * 100}).encode()
     for _ in range(200):
         began = perf_counter()
-        await (await client.post(f"{url}/v1/messages", data=body, skip_auto_headers=["Accept"])).read()
+        await (await client.post(f"{url}/v1/messages", data=body)).read()
         yield perf_counter() - began
 
 

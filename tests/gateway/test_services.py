@@ -141,7 +141,7 @@ async def test_git_clones_and_pushes_only_if_allowed(open_door, forge, tmp_path,
     cell = open_door(service={"user": "bot", "push": push}, read_only_services=public, on_host=True)
     clone = tmp_path / "clone"
     assert (await git("clone", f"{forge.url}/project.git", clone)).returncode != 0
-    url = service_url("s", cell.port).replace("//", "//ocomb:placeholder@")
+    url = service_url("s", cell.port, "placeholder")
     assert (await git("clone", f"{url}/project.git", clone)).returncode == 0
     assert (clone / "README").read_text() == "from the forge\n"
 
