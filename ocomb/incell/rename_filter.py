@@ -1,14 +1,8 @@
-"""A seccomp filter that reports every rename to a listener. `propolis.renames` answers.
-
-As a program, it is for a cell that cannot inherit the filter: `rename_filter.py FD COMMAND...` sends
-one byte on the socket FD, with the listener if there is one, and becomes COMMAND.
-"""
+"""A seccomp filter that reports every rename to a listener. `propolis.renames` answers."""
 
 import ctypes
 import os
-import socket
 import struct
-import sys
 
 _GENERIC = {"renameat": 38, "renameat2": 276}
 # For each machine: its AUDIT_ARCH, the number of seccomp(2), and the numbers of its renames.
@@ -52,14 +46,3 @@ def install() -> int | None:
         if listener >= 0:
             return listener
     return None
-
-
-def main(channel_fd: str, *command: str) -> None:
-    with socket.socket(fileno=int(channel_fd)) as channel:
-        listener = install()
-        socket.send_fds(channel, [b"\0"], [] if listener is None else [listener])
-    os.execvp(command[0], command)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -11,19 +11,17 @@ The caller is hostile and keeps running, so:
 - A path is resolved inside the caller's root, and from then on we use descriptors and single names.
 - A mount point is never touched. From outside its namespace the kernel would let us move or detach it.
 - A rebuild that fails, or whose caller dies, is undone, and `settle` waits for that.
-- A cell's renames are served in turn by one thread, so a large one delays no other cell.
+- Each cell has a listener and a thread of its own, so a large rename delays no other cell.
 """
 
 import ctypes
 import errno
 import fcntl
 import os
-import queue
 import select
 import stat
 import struct
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
@@ -73,22 +71,9 @@ _rebuilding: set[_Call] = set()
 _rebuilt = threading.Condition()
 
 
-def watch_this_thread() -> None:
-    """Serve the renames of every process that this thread starts from now on. It gets no_new_privs."""
-    # A thread inherits its creator's filter, and the servers must not wait for themselves.
-    handed: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-
-    def await_listener() -> None:
-        if (listener := handed.get()) is not None:
-            serve(listener)
-
-    threading.Thread(target=await_listener, name="renames", daemon=True).start()
-    handed.put(rename_filter.install())
-
-
 def serve(listener: int) -> None:
-    """Take over a listener of `rename_filter`, until the last process under that filter has ended."""
-    _Server(listener).add_thread()
+    """Take over a cell's listener of `rename_filter`, until the last process under that filter has ended."""
+    threading.Thread(target=_serve, args=[listener], name="renames", daemon=True).start()
 
 
 def settle() -> None:
@@ -97,61 +82,21 @@ def settle() -> None:
         _rebuilt.wait_for(lambda: all(call.is_waiting() for call in _rebuilding))
 
 
-class _Server:
-    """Threads take turns to receive a call, and each serves what it received."""
-
-    def __init__(self, listener: int) -> None:
-        self._listener = listener
-        self._poll = select.poll()
-        self._poll.register(listener, select.POLLIN)
-        self._turn = threading.Lock()
-        self._lock = threading.Lock()
-        self._threads = 0
-        self._backlogs: dict[int, deque[_Call]] = {}
-
-    def add_thread(self) -> None:
-        self._threads += 1
-        threading.Thread(target=self._run, name="renames", daemon=True).start()
-
-    def _run(self) -> None:
-        while call := self._receive():
+def _serve(listener: int) -> None:
+    pending = select.poll()
+    pending.register(listener, select.POLLIN)
+    with _closing(listener):
+        while pending.poll()[0][1] & (select.POLLIN | select.POLLERR):
+            notification = bytearray(_NOTIFICATION.size)
             try:
-                cell = os.stat(f"/proc/{call.pid}/root").st_dev
-            except OSError:
-                call.resume()
+                fcntl.ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, notification)
+            except (FileNotFoundError, InterruptedError):
                 continue
-            with self._lock:
-                backlog = self._backlogs.setdefault(cell, deque())
-                backlog.append(call)
-                if len(backlog) > 1:
-                    continue
-                if self._threads == len(self._backlogs):
-                    self.add_thread()
-            self._drain(cell, backlog)
-        with self._lock:
-            self._threads -= 1
-            if not self._threads:
-                os.close(self._listener)
-
-    def _receive(self) -> _Call | None:
-        with self._turn:
-            while self._poll.poll()[0][1] & select.POLLIN:
-                notification = bytearray(_NOTIFICATION.size)
-                with suppress(FileNotFoundError, InterruptedError):
-                    fcntl.ioctl(self._listener, SECCOMP_IOCTL_NOTIF_RECV, notification)
-                    call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-                    return _Call(self._listener, call_id, pid, rename_filter.CALLS[number], tuple(arguments))
-        return None
-
-    def _drain(self, cell: int, backlog: deque[_Call]) -> None:
-        while True:
+            call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+            call = _Call(listener, call_id, pid, rename_filter.CALLS[number], tuple(arguments))
             with suppress(OSError, OverflowError):
-                _prepare(backlog[0])
-            with self._lock:
-                backlog.popleft().resume()
-                if not backlog:
-                    del self._backlogs[cell]
-                    return
+                _prepare(call)
+            call.resume()
 
 
 def _prepare(call: _Call) -> None:

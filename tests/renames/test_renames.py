@@ -21,33 +21,34 @@ def rename(old, new):
     return f'/usr/bin/python3 -c \'import os; os.rename("{old}", "{new}")\''
 
 
-@pytest.fixture(scope="module")
-def watched():
-    with ThreadPoolExecutor(1, initializer=renames.watch_this_thread) as thread:
-        yield thread
+def start_watched(argv, **options):
+    """The filter stays on the thread that installs it, and that thread must outlive bwrap."""
+    thread = ThreadPoolExecutor(1)
+    renames.serve(thread.submit(rename_filter.install).result())
+    process = thread.submit(subprocess.Popen, argv, **options).result()
+    process.thread = thread
+    return process
 
 
 class Cell:
-    def __init__(self, folder, thread):
+    def __init__(self, folder):
         self.lower, self.upper, self.work = folder / "lower", folder / "upper", folder / "work"
-        self.thread = thread
         for path in (self.lower / "src/deep/er", self.lower / "src/empty", self.upper, self.work):
             path.mkdir(parents=True)
         (self.lower / "src/a.txt").write_text("a")
         (self.lower / "src/deep/er/b.txt").write_text("b")
         (self.lower / "src/link").symlink_to("a.txt")
 
-    def start(self, script, *extra, watched=True, before=(), **options):
+    def start(self, script, *extra, watched=True, **options):
         argv = ["bwrap", "--unshare-all", "--die-with-parent", *SYSTEM, "--overlay-src", self.lower]
         argv += ["--overlay", self.upper, self.work, "/honey", "--chdir", "/honey", *extra]
-        argv += [*before, "sh", "-c", script]
+        argv += ["sh", "-c", script]
         options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        if watched:
-            return self.thread.submit(subprocess.Popen, argv, **options).result()
-        return subprocess.Popen(argv, **options)
+        return (start_watched if watched else subprocess.Popen)(argv, **options)
 
     def run(self, *arguments, **options):
-        return self.start(*arguments, **options).communicate()[0]
+        with self.start(*arguments, **options) as process:
+            return process.stdout.read()
 
     def fill(self, count):
         for number in range(count):
@@ -55,8 +56,8 @@ class Cell:
 
 
 @pytest.fixture
-def cell(tmp_path, watched):
-    return Cell(tmp_path, watched)
+def cell(tmp_path):
+    return Cell(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -121,9 +122,9 @@ def test_a_rebuild_that_fails_is_undone(cell, tmp_path, obstacle):
     assert cell.run(f"{rename('src', 'lib')} 2>&1 | grep -c cross-device; {look}", *extra) == "1\n" + before
 
 
-def test_links_lead_nowhere_outside_the_cell(cell, tmp_path, watched):
+def test_links_lead_nowhere_outside_the_cell(cell, tmp_path):
     """The bait is a second overlay, since we touch no other kind of file system."""
-    other = Cell(tmp_path / "other", watched)
+    other = Cell(tmp_path / "other")
     with other.start("echo; read end", stdin=subprocess.PIPE, watched=False) as neighbour:
         neighbour.stdout.readline()
         child = open(f"/proc/{neighbour.pid}/task/{neighbour.pid}/children").read().strip()  # noqa: SIM115
@@ -146,7 +147,7 @@ def test_bad_arguments_get_the_kernels_own_answer(cell):
     assert cell.run(script) == cell.run(script, watched=False) != ""
 
 
-def test_a_long_rebuild_delays_no_other_cell_and_ends_with_its_own(cell, tmp_path, watched, monkeypatch):
+def test_a_long_rebuild_delays_no_other_cell_and_ends_with_its_own(cell, tmp_path, monkeypatch):
     cell.fill(50)
     before = cell.run(LISTING)
     ours, theirs = socket.socketpair()
@@ -161,7 +162,7 @@ def test_a_long_rebuild_delays_no_other_cell_and_ends_with_its_own(cell, tmp_pat
     monkeypatch.setattr(renames, "_move_content", pause_halfway)
     with ours, theirs, cell.start(rename("src", "lib")) as slow, ThreadPoolExecutor() as pool:
         ours.recv(1)
-        assert Cell(tmp_path / "other", watched).run(rename("src", "lib") + "; ls") == "lib\n"
+        assert Cell(tmp_path / "other").run(rename("src", "lib") + "; ls") == "lib\n"
         slow.kill()
         slow.communicate()
         settled = pool.submit(renames.settle)
@@ -172,25 +173,6 @@ def test_a_long_rebuild_delays_no_other_cell_and_ends_with_its_own(cell, tmp_pat
     assert cell.run(LISTING) == before
 
 
-def test_a_cell_can_install_the_filter_itself(cell):
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        process = cell.start(
-            rename("src", "lib") + "; ls",
-            *("--ro-bind", rename_filter.__file__, "/filter.py"),
-            before=["/usr/bin/python3", "/filter.py", str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            watched=False,
-        )
-        renames.serve(socket.recv_fds(ours, 1, 1)[1][0])
-        assert process.communicate()[0] == "lib\n"
-
-
-def test_it_works_from_a_process_that_cannot_be_dumped(cell):
-    argv = cell.start("true").args
-    argv[-1] = rename("src", "lib") + "; ls"
-    program = (
-        "import ctypes, subprocess, sys; from ocomb.propolis import renames;"
-        "ctypes.CDLL(None).prctl(4, 0); renames.watch_this_thread(); subprocess.run(sys.argv[1:])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program, *argv], text=True) == "lib\n"
+def test_git_mv_lands_as_a_rename(hive, project):
+    hive.ocomb("run", "--", "sh", "-c", "git mv src lib && git commit -qm move", cwd=project)
+    assert (project / "lib/app.py").exists() and not (project / "src").exists()
