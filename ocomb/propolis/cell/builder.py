@@ -13,13 +13,13 @@ from ocomb.files import remove_tree
 from ocomb.hive.contract import Enclosure, Limits
 from ocomb.propolis import renames
 from ocomb.propolis.cell import enclosures, podman, scope
+from ocomb.propolis.cell.nurse import Order
 from ocomb.propolis.cell.plan import Doors, Plan
 from ocomb.propolis.cell.running import Cell
 from ocomb.propolis.cell.scope import Cgroup
-from ocomb.propolis.cell.usher import Usher, Warden
-from ocomb.propolis.cell.warden import Order
+from ocomb.propolis.cell.usher import Nurse, Usher
 
-Post = tuple[Warden, Cgroup]
+Post = tuple[Nurse, Cgroup]
 
 
 class Cells:
@@ -47,20 +47,20 @@ class Cells:
         """A complete cell, whose command has not started."""
         async with AsyncExitStack() as afterwards:
             order = await self._order(plan, afterwards)
-            warden, cgroup = await self._take_post(plan.limits)
             afterwards.callback(self._prepare_spare, plan.limits)
-            afterwards.callback(warden.dismiss)
-            warden.tell(order, plan.stdio)
-            pid, descriptors = await warden.hear()
-            if pid == "renames":
-                renames.serve(descriptors[0])
-                pid, descriptors = await warden.hear()
-            if isinstance(pid, Refusal):
-                raise pid
-            if pid is None or self._closed:
-                raise Unavailable("the cell was killed while it was being built", "are its limits too low?")
+            # A spare may have died while it waited. Nothing has run then, so a new one can try.
+            for post in (self._take_spare, self._new_post):
+                nurse, cgroup = await post(plan.limits)
+                afterwards.callback(nurse.dismiss)
+                pid, listeners = await _carry_out(nurse, order, plan)
+                if pid is not None:
+                    break
+            if self._closed:
+                raise Unavailable("the hive is stopping")
+            if not isinstance(pid, int):
+                raise _failure(pid, cgroup.excess(plan.limits))
             afterwards.callback(self.live.pop, plan.name, None)
-            cell = self.live[plan.name] = Cell(plan, warden, cgroup, pid, descriptors, afterwards.pop_all())
+            cell = self.live[plan.name] = Cell(plan, nurse, cgroup, pid, listeners, afterwards.pop_all())
             return cell
 
     async def close(self) -> None:
@@ -85,22 +85,38 @@ class Cells:
         if not self._spare and not self._closed:
             self._spare = scope.properties(limits), asyncio.create_task(self._new_post(limits))
 
-    async def _take_post(self, limits: Limits) -> Post:
+    async def _take_spare(self, limits: Limits) -> Post:
         spare, self._spare = self._spare, None
         if spare:
             with suppress(Refusal):
-                warden, cgroup = await spare[1]
-                if warden.is_waiting and spare[0] == scope.properties(limits):
-                    return warden, cgroup
-                warden.dismiss()
+                nurse, cgroup = await spare[1]
+                if spare[0] == scope.properties(limits):
+                    return nurse, cgroup
+                nurse.dismiss()
         return await self._new_post(limits)
 
     async def _new_post(self, limits: Limits) -> Post:
-        warden = await self._usher.call_warden()
+        nurse = await self._usher.call_nurse()
         if not self._bus:
-            return warden, Cgroup()
+            return nurse, Cgroup()
         try:
-            return warden, await scope.enter(self._bus, self._hive_name, warden.pid, limits)
+            return nurse, await scope.enter(self._bus, self._hive_name, nurse.pid, limits)
         except BaseException:
-            warden.dismiss()
+            nurse.dismiss()
             raise
+
+
+async def _carry_out(nurse: Nurse, order: Order, plan: Plan) -> tuple[object, list[int]]:
+    nurse.tell(order, plan.stdio)
+    answer, fds = await nurse.hear()
+    if answer != "renames":
+        return answer, fds
+    renames.serve(fds[0])
+    return await nurse.hear()
+
+
+def _failure(answer: object, excess: str) -> Refusal:
+    if isinstance(answer, Refusal) and not excess:
+        return answer
+    why = excess or "it was killed, perhaps by its memory limit"
+    return Unavailable(f"the cell could not be built: {why}", "raise the limit with `ocomb bee edit`")

@@ -1,4 +1,4 @@
-"""Turns a plan into a warden's order, for each enclosure."""
+"""Turns a plan into a nurse's order, for each enclosure."""
 
 import os
 import re
@@ -12,8 +12,8 @@ from ocomb import processes
 from ocomb.errors import Unavailable
 from ocomb.hive.contract import in_bytes
 from ocomb.propolis.cell import gate, seccomp, system
+from ocomb.propolis.cell.nurse import FILE_FDS, Address, Order
 from ocomb.propolis.cell.plan import Plan
-from ocomb.propolis.cell.warden import FILE_FDS, Address, Order
 from ocomb.propolis.mounts import Bind, Data, Mount
 
 

@@ -9,8 +9,8 @@ import re
 from shlex import join, quote
 
 from ocomb.errors import BadInput
+from ocomb.propolis.cell.nurse import FILE_FDS, GATE_FD, STDIO_FDS
 from ocomb.propolis.cell.plan import Plan
-from ocomb.propolis.cell.warden import FILE_FDS, GATE_FD, STDIO_FDS
 
 COMMAND = ("/bin/sh", "-c", f". /proc/self/fd/{FILE_FDS[0]}", "ocomb")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ocomb.propolis.cell.warden import children
+from ocomb.propolis.cell.nurse import children
 from ocomb.propolis.mounts import Bind, Mount, Overlay
 
 
@@ -52,11 +52,11 @@ class Disk:
     filled enough to matter, and otherwise for a hundredth of the time at most.
     """
 
-    def __init__(self, mounts: Sequence[Mount], limit: int, warden: int) -> None:
+    def __init__(self, mounts: Sequence[Mount], limit: int, nurse: int) -> None:
         self._folders = [mount.source for mount in mounts if isinstance(mount, Bind) and mount.writable]
         self._folders += [mount.upper for mount in mounts if isinstance(mount, Overlay) and mount.upper]
         self._limit = limit
-        self._warden = warden
+        self._nurse = nurse
         self._since = time.time() - 0.02  # A file's times lag the clock by a tick.
         self._free_at_start = self._free_at_walk = self._free()
         self._written = 0
@@ -101,7 +101,7 @@ class Disk:
         yield from self._deleted_but_open()
 
     def _deleted_but_open(self) -> Iterator[os.stat_result]:
-        for pid in descendants(self._warden):
+        for pid in descendants(self._nurse):
             if not tally([pid])[0]:
                 continue  # A zombie has no memory and no files, and refuses to list them.
             with suppress(FileNotFoundError, ProcessLookupError), os.scandir(f"/proc/{pid}/fd") as entries:

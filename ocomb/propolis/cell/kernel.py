@@ -1,4 +1,4 @@
-"""The system calls that a warden needs and Python 3.11 lacks, under the kernel's own names."""
+"""The system calls that a nurse needs and Python 3.11 lacks, under the kernel's own names."""
 
 import ctypes
 import os

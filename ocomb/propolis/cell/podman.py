@@ -8,8 +8,8 @@ from pathlib import Path
 from ocomb import processes
 from ocomb.errors import NotFound, Refusal, Unavailable
 from ocomb.propolis.cell import enclosures, gate, seccomp, system
+from ocomb.propolis.cell.nurse import FILE_FDS, GATE_FD, Order
 from ocomb.propolis.cell.plan import Plan
-from ocomb.propolis.cell.warden import FILE_FDS, GATE_FD, Order
 from ocomb.propolis.mounts import Bind
 from ocomb.text import harmless
 
@@ -17,7 +17,7 @@ _INHERITED = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "DB
 
 # fmt: off
 _WALLS = (
-    "--network=none", "--userns=keep-id", "--pid=private", "--ipc=private", "--uts=private",
+    "--network=none", "--pid=private", "--ipc=private", "--uts=private",
     "--cgroupns=private", "--cgroups=disabled", "--cap-drop=all", "--security-opt=no-new-privileges",
     "--security-opt=label=disable",
 )
@@ -42,6 +42,8 @@ async def order(plan: Plan, scratch: Path, afterwards: AsyncExitStack) -> Order:
     uid, gid = system.identity()
     argv = [
         *(*_podman(), "run", "--init", *_WALLS, *_NO_EXTRAS, f"--name={name}", f"--user={uid}:{gid}"),
+        # The keeper alone is mapped. `--userns=keep-id` would open the folders above the root to others.
+        *(f"--uidmap={uid}:0:1", f"--gidmap={gid}:0:1"),
         *(f"--hostname={system.HOSTNAME}", "--workdir=/", f"--env=PATH={processes.SYSTEM_PATH}"),
         *(f"--security-opt=seccomp={profile}", f"--preserve-fds={FILE_FDS[0] - GATE_FD + 1}"),
         *([f"--volume={os.ttyname(plan.stdio[0])}:/dev/console:dev"] if plan.terminal else []),
@@ -54,16 +56,18 @@ async def order(plan: Plan, scratch: Path, afterwards: AsyncExitStack) -> Order:
         env=_environment(),
         files=[gate.script(plan)],
         listen=enclosures.ways_out(plan),
-        mounts=[*(host.mounts if host else ()), Bind(nothing, Path("/sys")), *system.own_files(), *plan.mounts],
+        mounts=[
+            *(host.mounts if host else ()),
+            Bind(nothing, Path("/sys")),
+            *system.own_files(),
+            *plan.mounts,
+        ],
         scratch_size=enclosures.scratch_size(plan),
     )
 
 
 def _root_like(host: system.System, root: Path) -> list[str]:
-    # A folder that podman had to make would belong to a subordinate user, and we could not remove it.
-    for path in ("/", "/dev", "/etc", "/proc", "/run", "/sys", *host.programs):
-        (folder := root / path.lstrip("/")).mkdir()
-        folder.chmod(0o755)
+    root.mkdir()
     for path, real in host.links.items():
         link = root / path.lstrip("/")
         link.parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from ocomb.propolis import renames
 from ocomb.propolis.cell import gauges, ports
 from ocomb.propolis.cell.plan import Ending, Plan, Usage
 from ocomb.propolis.cell.scope import Cgroup
-from ocomb.propolis.cell.usher import Warden
+from ocomb.propolis.cell.usher import Nurse
 
 GRACE = 2.0
 _CHECK_EVERY = 0.25
@@ -26,7 +26,7 @@ class Cell:
     def __init__(
         self,
         plan: Plan,
-        warden: Warden,
+        nurse: Nurse,
         cgroup: Cgroup,
         pid: int,
         listeners: Sequence[int],
@@ -39,10 +39,10 @@ class Cell:
         self.local = {each.getsockname()[1]: each for each in others}
         self.gateway = self.local.pop(plan.doors.gateway_port)
         self.proxy = self.local.pop(plan.doors.proxy_port, None)
-        self._warden = warden
+        self._nurse = nurse
         self._cgroup = cgroup
         self._afterwards = afterwards
-        self._disk = gauges.Disk(plan.mounts, in_bytes(plan.limits.disk), warden.pid)
+        self._disk = gauges.Disk(plan.mounts, in_bytes(plan.limits.disk), nurse.pid)
         self._started = False
         self._frozen = False
         self._seconds = 0.0
@@ -57,7 +57,7 @@ class Cell:
         if not self._started and not self._cut_short:
             self._started = True
             self._set_clock()
-            self._warden.tell("go")
+            self._nurse.tell("go")
 
     async def wait(self) -> Ending:
         return await asyncio.shield(self._ending)
@@ -87,7 +87,7 @@ class Cell:
         self._set_frozen(False)
 
     def usage(self) -> Usage:
-        memory, cpu_seconds, tasks = gauges.tally(gauges.descendants(self._warden.pid))
+        memory, cpu_seconds, tasks = gauges.tally(gauges.descendants(self._nurse.pid))
         return Usage(
             memory=self._cgroup.number("memory.current") or memory,
             cpu_seconds=(self._cgroup.counter("cpu.stat", "usage_usec") or 0) / 1e6 or cpu_seconds,
@@ -112,7 +112,7 @@ class Cell:
         made = []
         if not self._gone:
             self._wishes.append(wish := loop.create_future())
-            self._warden.tell(family)
+            self._nurse.tell(family)
             made = await wish
         if not made:
             raise ConnectionRefusedError(f"nothing listens on port {port} in the cell")
@@ -130,7 +130,7 @@ class Cell:
         self._set_clock()
         # systemd 252 refuses to freeze a scope, and from 256 it refuses to stop one that it froze.
         if not self._cgroup.write("cgroup.freeze", int(frozen)):
-            gauges.signal_all(self._warden.pid, SIGSTOP if frozen else SIGCONT)
+            gauges.signal_all(self._nurse.pid, SIGSTOP if frozen else SIGCONT)
 
     def _set_clock(self) -> None:
         self._seconds = self._elapsed()
@@ -142,7 +142,7 @@ class Cell:
     def _kill(self, reason: str) -> None:
         if not self._gone:
             self._cut_short = self._cut_short or reason
-            self._warden.tell("end")
+            self._nurse.tell("end")
             self.thaw()
 
     async def _attend(self) -> Ending:
@@ -164,7 +164,7 @@ class Cell:
 
     async def _hear_out(self) -> object:
         while True:
-            message, fds = await self._warden.hear()
+            message, fds = await self._nurse.hear()
             if message != "socket":
                 return message
             self._grant([_adopt(fd) for fd in fds])
@@ -191,10 +191,8 @@ class Cell:
 
     async def _excess(self) -> str:
         limits = self.plan.limits
-        if self._cgroup.counter("memory.events", "oom_kill"):
-            return f"it reached its memory limit of {limits.memory}"
-        if self._cgroup.counter("pids.events", "max"):
-            return f"it reached its limit of {limits.tasks} tasks (processes and threads)"
+        if excess := self._cgroup.excess(limits):
+            return excess
         if self._disk.may_be_over() and await asyncio.to_thread(self._disk.is_over):
             return f"it reached its disk limit of {limits.disk}"
         return ""

@@ -46,6 +46,14 @@ class Cgroup:
             tasks=self.number("pids.max"),
         )
 
+    def excess(self, limits: Limits) -> str:
+        """Which limit the kernel has had to enforce, if any."""
+        if self.counter("memory.events", "oom_kill"):
+            return f"it reached its memory limit of {limits.memory}"
+        if self.counter("pids.events", "max"):
+            return f"it reached its limit of {limits.tasks} tasks (processes and threads)"
+        return ""
+
 
 def properties(limits: Limits) -> dict[str, Variant]:
     return {
@@ -79,6 +87,8 @@ async def enter(bus: MessageBus, hive: str, pid: int, limits: Limits) -> Cgroup:
             while not is_in(pid, unit):
                 await asyncio.sleep(pause := pause * 1.2)
         return cgroup_of(pid)
+    except (FileNotFoundError, ProcessLookupError):
+        raise _no_scope("its first process died, perhaps of its memory limit") from None
     except (OSError, EOFError) as error:
         raise _no_scope(error.args[-1] if error.args else "no answer") from None
 

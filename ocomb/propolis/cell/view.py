@@ -1,4 +1,4 @@
-"""Gives a waiting cell its mounts. This runs in the warden, as owner of the cell's namespaces.
+"""Gives a waiting cell its mounts. This runs in the nurse, as owner of the cell's namespaces.
 
 Each mount is first assembled in a workshop, a private copy of the host's mount namespace, and then
 carried into the cell as a detached tree. Three rules:
@@ -147,7 +147,7 @@ class _Workshop:
 
 
 def _check_source(source: Path) -> str:
-    real = Path(os.path.realpath(source, strict=True))
+    real = Path(os.path.realpath(source))
     of_the_kernel = any(map(real.is_relative_to, _KERNEL_FOLDERS)) and not real.is_relative_to("/dev/shm")
     if of_the_kernel or real == real.parent:
         raise BadInput(f"{source} cannot be given to a cell", "name a folder of ordinary files")

@@ -1,18 +1,18 @@
-"""The usher forks wardens; a warden builds one cell, and outlives it by a moment.
+"""The usher forks nurses; a nurse builds one cell, tends it, and outlives it by a moment.
 
 Entering a user namespace takes a single-threaded process and cannot be undone, so the daemon
-cannot do this work. A warden is also what keeps a cell from outliving its daemon: it adopts every
+cannot do this work. A nurse is also what keeps a cell from outliving its daemon: it adopts every
 orphan, and kills them all when the command ends or the daemon hangs up. It then stays until the
 daemon has read the cgroup's last counters, and holds the mounts meanwhile, because unmounting an
 overlay syncs a whole file system.
 
-    daemon                          warden
+    daemon                          nurse
                                     its pid
     Order, stdio             ──►    "renames" and their listener, where the kernel allows it
                                     the command's pid and the listeners, or a Refusal
     "go"
     an address family        ──►    "socket", and one that belongs to the cell's network
-    "end", or nothing        ──►    the exit code, once no process is left
+    "end", or nothing        ──►    the exit code or "terminated", once no process is left
 
 Both ends are ocomb's own and no cell can reach either, so they speak pickle.
 """
@@ -91,28 +91,29 @@ def children(pid: int) -> list[int]:
 
 
 def usher() -> None:
-    """Fork a warden for each socket that arrives on standard input, until the daemon is gone."""
+    """Fork a nurse for each socket that arrives on standard input, until the daemon is gone."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     os.umask(0o022)
     daemon = socket.socket(fileno=0)
     while fds := receive(daemon)[1]:
         if os.fork() == 0:
             os.dup2(os.open(os.devnull, os.O_RDONLY), daemon.detach())
-            _Warden(socket.socket(fileno=fds[0])).serve()
+            _Nurse(socket.socket(fileno=fds[0])).serve()
         os.close(fds[0])
 
 
-class _Warden:
+class _Nurse:
     def __init__(self, daemon: socket.socket) -> None:
         self._daemon = daemon
         self._enclosure = 0
         self._exit_code: int | None = None
+        self._terminated = False
         self._gate, self._gate_inside = socket.socketpair()
         self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._signals, wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._note_termination)
         os.setsid()
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
 
@@ -127,7 +128,7 @@ class _Warden:
         finally:
             os._exit(0)
 
-    def _oversee(self, order: Order, stdio: list[int]) -> Refusal | int | None:
+    def _oversee(self, order: Order, stdio: list[int]) -> object:
         try:
             self._build(order, stdio)
             self._obey()
@@ -138,7 +139,10 @@ class _Warden:
             return _failure(f"{where}{error.strerror}")
         finally:
             self._sweep()
-        return self._exit_code
+        return "terminated" if self._terminated else self._exit_code
+
+    def _note_termination(self, *_: object) -> None:
+        self._terminated = True
 
     def _build(self, order: Order, stdio: list[int]) -> None:
         complaints = memory_file(b"")
@@ -164,7 +168,7 @@ class _Warden:
         given = [stdio[0] if order.console else complaints, complaints, self._gate_inside.fileno(), *stdio]
         given += map(memory_file, order.files)
         aside = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for fd in given]
-        # When memory runs out, the kernel is to pick the cell rather than its warden or the daemon.
+        # When memory runs out, the kernel is to pick the cell rather than its nurse or the daemon.
         score = Path("/proc/self/oom_score_adj")
         usual = score.read_bytes()
         score.write_bytes(b"1000")
@@ -201,12 +205,11 @@ class _Warden:
 
     def _readable(self, line: socket.socket) -> bool:
         """Wait for `line`, reaping meanwhile. False if anything else comes first that ends the cell."""
-        while self._exit_code is None:
+        while self._exit_code is None and not self._terminated:
             ready = select.select([self._signals, self._daemon, line], [], [])[0]
             if self._signals not in ready:
                 return line in ready
-            if signal.SIGTERM in os.read(self._signals, 4096):
-                break
+            os.read(self._signals, 4096)
             with suppress(ChildProcessError):
                 while self._reap(os.WNOHANG):
                     pass
