@@ -43,7 +43,7 @@ class _PatientWriter:
 
     def schedule_write(self, message: Any = None, sent: asyncio.Future[None] | None = None) -> None:
         if message is not None:
-            self._queue.append((bytearray(message._marshall(True)), list(message.unix_fds), sent))
+            self._queue.append((bytearray(message._marshall(True)), [*(message.unix_fds or ())], sent))
         if self._bus.unique_name and self._bus.connected:
             self._drain()
 

@@ -3,7 +3,7 @@ import os
 import pytest
 from hives import Hive, make_project
 
-pytest_plugins = ["scripted"]
+pytest_plugins = ["scripted", "terminals"]
 
 
 def pytest_configure(config):

@@ -57,14 +57,8 @@ def register(layout: Layout) -> None:
     activation = f"[D-BUS Service]\nName={layout.bus_name}\nExec=/bin/false\nSystemdService={layout.unit}\n"
     write_file(_activation_file(layout), activation.encode(), mode=0o644)
     if has_user_manager():
-        lifecycle.user_bus().call_method(
-            b"org.freedesktop.DBus",
-            b"/org/freedesktop/DBus",
-            b"org.freedesktop.DBus",
-            b"ReloadConfig",
-            b"",
-            (),
-        )
+        bus = b"org.freedesktop.DBus"
+        lifecycle.user_bus().call_method(bus, b"/", bus, b"ReloadConfig", [])
 
 
 def unregister(layout: Layout) -> None:

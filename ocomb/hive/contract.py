@@ -12,7 +12,7 @@ Auth = Literal["policy", "manual", "hub"]
 Size = Annotated[str, Meta(pattern=r"^[1-9]\d{0,11}[KMGT]\Z", description='a size such as "512M" or "4G"')]
 Share = Annotated[str, Meta(pattern=r"^[1-9]\d{0,5}%\Z", description='a share of one core, such as "200%"')]
 Duration = Annotated[str, Meta(pattern=r"^[1-9]\d{0,8}[smhd]\Z", description='a time such as "90s" or "2h"')]
-Positive = Annotated[int, Meta(gt=0, lt=2**63, description="a whole number above zero")]
+Positive = Annotated[int, Meta(gt=0, lt=10**15, description="a whole number above zero")]
 Money = Annotated[float, Meta(gt=0, description="an amount above zero")]
 
 

@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ocomb.errors import Conflict, NotFound, Refusal
-from ocomb.guard.harvest import Context, Hold, inspect
+from ocomb.guard.harvest import Context, inspect
 from ocomb.hive.contract import Contract, in_bytes, in_honey
 from ocomb.propolis.honey import Harvest, Honey, Stage
 from ocomb.queen.checks import run_checks
 from ocomb.queen.flight import Flight
 from ocomb.queen.inbox import Item
 from ocomb.queen.receipts import Receipt
-from ocomb.text import listed
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -78,10 +78,10 @@ async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> li
     harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
     if not harvest.changes:
         return []
-    if holds := [*holds, *flight.objections] or list(
-        map(_in_words, await run_checks(queen, flight, harvest))
-    ):
-        return holds
+    if holds or flight.objections:
+        return [*holds, *flight.objections]
+    if failures := await run_checks(queen, flight, harvest, partial(open_stage, queen, flight)):
+        return [failure.reason for failure in failures]
     if flight.stopped.done():
         return [f"its cycle was cut short: {flight.stopped.result()}"]
     try:
@@ -162,10 +162,6 @@ def _held_work(queen: "Queen", contract: Contract) -> Item | None:
     return None
 
 
-def _in_words(hold: Hold) -> str:
-    return f"it {hold.reason}: {listed(hold.paths)}" if hold.paths else f"it {hold.reason}"
-
-
 def _judge(
     queen: "Queen", flight: Flight, honey: Honey, harvest: Harvest, cut_short: str
 ) -> tuple[Harvest, list[str]]:
@@ -182,4 +178,4 @@ def _judge(
     inspection = inspect(harvest, context)
     if len(inspection.harvest.changes) != len(harvest.changes):
         honey.keep(inspection.harvest)
-    return inspection.harvest, list(map(_in_words, inspection.holds))
+    return inspection.harvest, [hold.reason for hold in inspection.holds]

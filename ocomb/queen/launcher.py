@@ -145,7 +145,10 @@ class Launcher:
             stack.push_async_callback(cell.stop, "its launch failed")
             flight.receipt.enforced = cell.enforced
             stack.push_async_callback(queen.gateway.open(cell.gateway, self._access()).close)
-            stack.callback(queen.tasks.start(channel.serve(cell.channel, self._host)).cancel)
+            listener = cell.channel.dup()
+            serving = queen.tasks.start(channel.serve(listener, self._host))
+            serving.add_done_callback(lambda _: listener.close())
+            stack.callback(serving.cancel)
             flight.grant = await queen.egress.grant(
                 net=self._net(),
                 token=self._token,

@@ -7,9 +7,13 @@ from ocomb.hive.contract import Contract
 MESSAGES_RECALLED = 3
 LONGEST_MESSAGE = 16_000
 _TABLES = """
-CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, bee TEXT, public INTEGER, speaker TEXT, text TEXT);
+CREATE TABLE IF NOT EXISTS messages (
+    number INTEGER PRIMARY KEY, bee TEXT, public INTEGER, speaker TEXT, text TEXT
+);
 CREATE INDEX IF NOT EXISTS messages_by_bee ON messages (bee, public);
-CREATE TABLE IF NOT EXISTS sessions (bee TEXT, public INTEGER, bright TEXT, session TEXT, PRIMARY KEY (bee, public));
+CREATE TABLE IF NOT EXISTS sessions (
+    bee TEXT, public INTEGER, bright TEXT, session TEXT, PRIMARY KEY (bee, public)
+);
 CREATE TABLE IF NOT EXISTS notices (bee TEXT, text TEXT);
 """
 

@@ -1,0 +1,112 @@
+"""`ocomb run` feels like running the command itself."""
+
+import os
+import shlex
+import signal
+import subprocess
+import textwrap
+
+import pytest
+from hives import git, until
+
+
+def shell(hive, script):
+    done = subprocess.run(
+        ["bash", "-c", script], cwd=hive.honey, env=hive.env, capture_output=True, text=True
+    )
+    return done.stdout
+
+
+def test_exit_codes_are_passed_on(hive):
+    codes = [hive.sh(script, check=False).returncode for script in ("exit 0", "exit 7", "kill -TERM $$")]
+    assert codes == [0, 7, 143]
+    missing = hive.ocomb("run", "--", "no-such-program", check=False)
+    assert (missing.returncode, "no-such-program" in missing.stderr) == (127, True)
+    refused = hive.ocomb("run", "--bee", "nobody", "--", "true", check=False)
+    assert (refused.returncode, "there is no bee nobody" in refused.stderr) == (125, True)
+
+
+def test_a_quiet_command_is_quiet_and_any_bytes_pass(hive):
+    data = os.urandom(3 << 20)
+    done = hive.ocomb("run", "--", "sh", "-c", 'cat; printf %s "$0" >&2', b"\xff-\n", input=data, text=False)
+    assert (done.stdout == data, done.stderr) == (True, b"\xff-\n")
+
+
+def test_pipes_stream_and_close(hive):
+    running = hive.start("true")
+    assert running.finish("echo later")[0] == "later\n"
+    assert shell(hive, "ocomb run -- yes | head -1; echo ${PIPESTATUS[0]}") == "y\n141\n"
+    assert shell(hive, "ocomb run -- sh -c 'echo 1; echo 2 >&2; echo 3' 2>&1") == "1\n2\n3\n"
+
+
+def test_input_that_the_command_does_not_read_is_left(hive, tmp_path):
+    (tmp_path / "list").write_text("a\nb\n")
+    loop = 'while read -r item; do ocomb run -- echo "$item"; done'
+    assert shell(hive, f"{loop} < {tmp_path}/list; cat {tmp_path}/list | {loop}") == "a\nb\na\nb\n"
+
+
+def test_a_file_given_as_input_cannot_be_reopened_for_writing(hive, tmp_path):
+    attempt = f"sh -c 'echo changed > /proc/self/fd/0' < {tmp_path}/input"
+    (tmp_path / "input").write_text("original\n")
+    assert shell(hive, f"ocomb run -- {attempt}; cat {tmp_path}/input") == "original\n"
+    assert shell(hive, f"{attempt}; cat {tmp_path}/input") == "changed\n"
+
+
+def test_everyday_work_needs_no_badge(hive):
+    program = textwrap.dedent("""
+        import http.server, multiprocessing, threading, urllib.request
+        with multiprocessing.Manager() as manager:
+            print(manager.list([1])[0])
+        server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        print(urllib.request.urlopen(f"http://localhost:{server.server_port}/app.py").status)
+    """)
+    script = f"""
+        pwd; test -f "$(mktemp)"; python3 -m venv --without-pip ../.venv; python3 -c {shlex.quote(program)}
+        echo new > new.py; git add -A .; git commit -qm Work
+    """
+    assert hive.sh(script, cwd=hive.honey / "src").stdout.split() == [str(hive.honey / "src"), "1", "200"]
+    assert git(hive.honey, "log", "-1", "--format=%an <%ae> %s") == "The Keeper <keeper@example.org> Work"
+    assert hive.receipt()["status"] == "done"
+
+
+def test_the_environment_is_built_and_home_lasts(hive):
+    hive.env["MY_TOKEN"] = "not for cells"
+    assert "not for cells" not in hive.sh("env; cat /proc/1/environ || true; echo kept > ~/note").stdout
+    assert hive.sh("cat ~/note").stdout == "kept\n"
+    assert hive.sh("cat ~/note", "--net", "*", check=False).returncode == 1
+
+
+@pytest.mark.parametrize("path", ["~", "/", "/run/user", "~/.home"])
+def test_no_badge_shows_the_hive_or_the_bus(hive, path):
+    refused = hive.sh("true", "--read", path, check=False)
+    assert (refused.returncode, "would show" in refused.stderr) == (125, True)
+
+
+def test_signals_reach_the_command(hive):
+    running = hive.start("trap 'echo caught; exit 5' INT")
+    running.send_signal(signal.SIGINT)
+    assert (running.stdout.read(), running.wait()) == ("caught\n", 5)
+
+
+def test_the_cycle_ends_if_the_client_dies(hive):
+    running = hive.start("echo half > draft; sleep 98765 &")
+    running.kill()
+    until(lambda: hive.receipt()["status"] != "flying")
+    assert (hive.receipt()["status"], hive.receipt()["harvest"]) == ("interrupted", "held")
+    assert subprocess.run(["pgrep", "-fx", "sleep 98765"]).returncode == 1
+
+
+def test_a_terminal_has_job_control_a_tty_and_a_size(hive, terminal):
+    terminal.open(hive, "ocomb run -- bash --norc; echo left with $?; sleep 100")
+    terminal.type("echo tty-$((1 + 1)) > /dev/tty; stty size", until="24 80")
+    assert "tty-2" in terminal.screen()
+    terminal.resize(100, 30)
+    terminal.type("until [ \"$(stty size)\" = '30 100' ]; do sleep .1; done; echo re''sized", until="resized")
+    terminal.type("sh -c 'echo sleep\"\"ing; exec sleep 500'", until="sleeping")
+    terminal.press("C-z", until="Stopped")
+    terminal.type("bg; sh -c 'echo sec\"\"ond; exec sleep 600'", until="second")
+    terminal.press("C-c")
+    terminal.type("echo status $?; jobs", until="Running")
+    assert "status 130" in terminal.screen()
+    terminal.type("exit 3", until="left with 3")
