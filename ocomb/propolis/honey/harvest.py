@@ -50,21 +50,28 @@ class Site(Struct, frozen=True):
 
 
 class Contents(Struct, frozen=True):
-    """Files laid end to end in `pack`, and where each starts, by hash."""
+    """Files laid end to end in `pack`, and where each starts, by hash. `loose` ones are in no pack."""
 
     pack: Path
     offsets: Mapping[str, int]
+    loose: Mapping[str, bytes] = {}
 
     def open(self, entry: Entry | None) -> BinaryIO:
         """A link reads as its target, and whatever has no content as nothing."""
-        if entry is None or not entry.hash or not entry.size:
-            return io.BytesIO(entry.target if entry else b"")
-        return io.BufferedReader(_Slice(self.pack, self.offsets[entry.hash], entry.size))
+        file = self._open(entry)
+        return io.BufferedReader(file) if isinstance(file, _Slice) else file
 
     def chunks(self, entry: Entry | None) -> Iterator[bytes]:
-        with self.open(entry) as file:
-            while chunk := file.read(CHUNK):
-                yield chunk
+        with self._open(entry) as file:
+            left = entry.size + len(entry.target) if entry else 0
+            while left > 0:
+                yield file.read(min(CHUNK, left))
+                left -= CHUNK
+
+    def _open(self, entry: Entry | None) -> "io.BytesIO | _Slice":
+        if entry and entry.size and entry.hash not in self.loose:
+            return _Slice(self.pack, self.offsets[entry.hash], entry.size)
+        return io.BytesIO(self.loose.get(entry.hash, entry.target) if entry else b"")
 
 
 class _Slice(io.RawIOBase):
@@ -84,9 +91,9 @@ class _Slice(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        room = memoryview(buffer)[: max(0, self._size - self._position)]
+        room = memoryview(buffer)[: max(0, min(self._size - self._position, 1 << 30))]
         count = os.preadv(self._file, [room], self._start + self._position)
-        if room and not count:
+        if count < len(room):
             raise OSError("a harvest's stored contents are cut short")
         self._position += count
         return count

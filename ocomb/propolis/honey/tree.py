@@ -3,6 +3,7 @@
 Paths are bytes, relative to the root, which is b"".
 """
 
+import ctypes
 import hashlib
 import os
 import stat
@@ -14,6 +15,9 @@ from msgspec import Struct
 
 Kind = Literal["file", "link", "folder", "other"]
 
+libc = ctypes.CDLL(None, use_errno=True)
+
+AT_FDCWD = -100
 CHUNK = 1 << 18
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFLNK: "link", stat.S_IFDIR: "folder"}
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -119,7 +123,7 @@ class Tree:
     def at(self, path: bytes) -> tuple[int, bytes]:
         """The folder and name to give a system call."""
         if path in self._roots:
-            return self.folder(path), b"."
+            return AT_FDCWD, os.fsencode(self._roots[path])
         folder, _, name = path.rpartition(b"/")
         return self.folder(folder), name
 

@@ -1,0 +1,170 @@
+"""What staging must know of git. Git itself never runs, for a repository's settings can name programs.
+
+The index is read as gitformat-index(5) describes it.
+"""
+
+import hashlib
+import os
+import re
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ocomb.propolis.honey.harvest import Site
+from ocomb.propolis.honey.tree import Tree, parent, within
+
+MAX_INDEX = 256 << 20
+
+_GIT = rb"(?:.*/)?\.git(?:/modules/.+?)?"
+_OWN = _GIT + rb"(?:/worktrees/[^/]+)?"
+INDEX = re.compile(rb"(?!.*/(?:refs|logs)/)(%b)/(?:index|sharedindex\.\w+)\Z" % _OWN, re.DOTALL)
+OBJECT = re.compile(rb"(%b(?:/lfs)?/objects)/(?:[0-9a-f]{2}|pack(?!/multi))(?:/|\Z)" % _GIT, re.DOTALL)
+REF = re.compile(rb"(%b)/(refs/.+)" % _GIT, re.DOTALL)
+SCRATCH = re.compile(_OWN + rb"/(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG)\Z", re.DOTALL)
+
+_EXTENDED, _NAME_LENGTH, _STAGE = 0x4000, 0x0FFF, 0x3000
+
+
+def inside(path: bytes) -> bool:
+    return path.startswith(b".git/") or b"/.git/" in path
+
+
+def locate(honey: Path) -> Site:
+    """An outside git folder counts only if it points back: a harvest could have written `.git`."""
+    with suppress(OSError, ValueError, RuntimeError):
+        own = _pointer(honey / ".git", rb"\Agitdir: (.*)")
+        if own.is_relative_to(honey):
+            return Site(honey)
+        if own.parent.name == "worktrees" and _pointer(own / "gitdir", rb"(.*)") == honey / ".git":
+            return Site(honey, own.parent.parent, b".git/worktrees/" + os.fsencode(own.name))
+        if _pointer(own / "config", rb'\n\s*worktree = "?([^"\n]*)') == honey:
+            return Site(honey, own)
+    return Site(honey)
+
+
+def _pointer(file: Path, pattern: bytes) -> Path:
+    with Tree(file.parent) as folder:
+        found = re.search(pattern, next(folder.content(os.fsencode(file.name)), b""))
+    if not found:
+        raise ValueError(f"{file} points nowhere")
+    return (file.parent / os.fsdecode(found[1].rstrip(b"\r"))).resolve()
+
+
+class Staged(NamedTuple):
+    """A line of the index. `stat` only caches what the file looked like."""
+
+    stat: bytes
+    meaning: tuple[bytes, bytes, int, bytes]  # mode, object, flags, extended flags
+
+
+class Index(NamedTuple):
+    lines: dict[tuple[bytes, int], Staged]
+    hash_size: int
+    whole: bool  # a split index leaves most lines to another file
+
+    def meaning(self, key: tuple[bytes, int]) -> object:
+        line = self.lines.get(key)
+        return line and line.meaning
+
+
+def parse_index(data: bytes) -> Index | None:
+    """An index does not say how long its hashes are, but only one length reads to the end."""
+    for hash_size in (20, 32):
+        with suppress(ValueError, IndexError, struct.error):
+            return _parse(data, hash_size)
+    return None
+
+
+def _parse(data: bytes, hash_size: int) -> Index:
+    signature, version, count = struct.unpack_from(">4sII", data)
+    if signature != b"DIRC" or version not in (2, 3, 4):
+        raise ValueError("not an index")
+    fixed = struct.Struct(f">40s{hash_size}sH")
+    lines, at, path, room = {}, 12, b"", MAX_INDEX
+    for _ in range(count):
+        stat, name, flags = fixed.unpack_from(data, at)
+        start = at + fixed.size + (2 if flags & _EXTENDED else 0)
+        extended = data[at + fixed.size : start]
+        kept = b""
+        if version == 4:
+            strip, start = _varint(data, start)
+            kept = path[: max(0, len(path) - strip)]
+        end = data.index(0, start)
+        path = kept + data[start:end]
+        at = end + 1 if version == 4 else at + (end - at + 8) // 8 * 8
+        room -= len(path)
+        if room < 0 or min(len(path), _NAME_LENGTH) != flags & _NAME_LENGTH:
+            raise ValueError("a name is not as long as it says")
+        lines[path, flags & _STAGE] = Staged(stat, (stat[24:28], name, flags, extended))
+    return Index(lines, hash_size, all(name[:1].isupper() for name in list(_extensions(data, at, hash_size))))
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = -1
+    for end in range(at, at + 8):
+        value = (value + 1) << 7 | data[end] & 0x7F
+        if data[end] < 0x80:
+            return value, end + 1
+    raise ValueError("a number has no end")
+
+
+def _extensions(data: bytes, at: int, hash_size: int) -> Iterator[bytes]:
+    while at != len(data) - hash_size:
+        name, size = struct.unpack_from(">4sI", data, at)
+        yield name
+        at += 8 + size
+
+
+def tracked(site: Site, path: bytes, data: bytes, files: Collection[bytes]) -> set[bytes]:
+    """Those of `files` that the index at `path` lists."""
+    folder = parent(path)
+    if within(folder, {site.git_folder}):
+        folder = b".git" + folder.removeprefix(site.git_folder)
+    elif within(folder, {b".git"}):
+        return set()
+    # A submodule's name is its path, unless it has been moved.
+    above, _, module = (b"/" + folder + b"/").rpartition(b"/.git/")
+    top = (above + (b"/" + module).replace(b"/modules/", b"/"))[1:]
+    names = {file.removeprefix(top) for file in files if file.startswith(top)}
+    if data[7:8] != b"\4" and len(names) < 64 and not any(name + b"\0" in data for name in names):
+        return set()
+    index = parse_index(data)
+    return {top + name for name, _ in index.lines if name in names} if index else set()
+
+
+def merge_index(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`theirs` with what `ours` changed since `base`. None if both changed one file, each its own way."""
+    old, mine = parse_index(base), parse_index(ours)
+    other = old if theirs == base else parse_index(theirs)
+    if not (old and mine and other and old.hash_size == mine.hash_size == other.hash_size):
+        return None
+    if not (old.whole and mine.whole and other.whole):
+        return None
+    mine_changed = _changed(old, mine)
+    if not mine_changed:
+        return theirs
+    other_changed = _changed(old, other)
+    if not other_changed:
+        return ours
+    if mine_changed & other_changed & _changed(mine, other):
+        return None
+    lines = {key: line for key, line in other.lines.items() if key[0] not in mine_changed}
+    lines |= {key: line for key, line in mine.lines.items() if key[0] in mine_changed}
+    return _encode(lines, mine.hash_size)
+
+
+def _changed(old: Index, new: Index) -> set[bytes]:
+    return {key[0] for key in old.lines.keys() | new.lines.keys() if old.meaning(key) != new.meaning(key)}
+
+
+def _encode(lines: dict[tuple[bytes, int], Staged], hash_size: int) -> bytes:
+    """With no extensions: those that a whole index has are caches."""
+    extends = any(line.meaning[3] for line in lines.values())
+    data = bytearray(struct.pack(">4sII", b"DIRC", 3 if extends else 2, len(lines)))
+    for (path, _), (stat, (_, name, flags, extended)) in sorted(lines.items()):
+        # With no ctime, git compares the file's content instead of trusting the cache.
+        line = bytes(8) + stat[8:] + name + flags.to_bytes(2) + extended + path
+        data += line + bytes(8 - len(line) % 8)
+    return bytes(data) + hashlib.new("sha1" if hash_size == 20 else "sha256", data).digest()

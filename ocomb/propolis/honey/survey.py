@@ -1,0 +1,216 @@
+"""The names in the honey, kept up to date between cycles.
+
+A cycle needs two things from its start: which secret files to hide, and which names existed, for a file
+that the keeper deletes while a cell rewrites it looks just like a new one. inotify only says which
+folders to list again. Whenever it cannot say (an overflow, too few watches, a network file system),
+everything is listed.
+"""
+
+import ctypes
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ocomb.propolis.honey import git
+from ocomb.propolis.honey.harvest import Site
+from ocomb.propolis.honey.tree import Tree, join, libc, parent
+
+IN_ATTRIB, IN_MOVE, IN_CREATE, IN_DELETE = 0x4, 0xC0, 0x100, 0x200
+IN_UNMOUNT, IN_Q_OVERFLOW, IN_ISDIR = 0x2000, 0x4000, 0x4000_0000
+_EVENT = struct.Struct("iIII")
+
+
+class Listing(NamedTuple):
+    """One folder. Its names are joined by slashes, which takes a fifth of the memory of a list."""
+
+    inode: int
+    mode: int
+    names: bytes
+
+    def split(self) -> list[bytes]:
+        return self.names.split(b"/") if self.names else []
+
+
+class Patterns:
+    """As in gitignore: the last match decides, and `!` excepts. A folder's path is given with a final `/`."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        last_first = list(reversed(patterns))
+        self._hides = [not pattern.startswith("!") for pattern in last_first]
+        self._by_path = any("/" in pattern.rstrip("/") for pattern in patterns)
+        groups = "|".join(f"({self._translate(pattern.removeprefix('!'))})" for pattern in last_first)
+        self._pattern = re.compile(os.fsencode(groups or "(?!)"), re.DOTALL)
+
+    def _translate(self, pattern: str) -> str:
+        body = pattern.rstrip("/")
+        wild = {"**/": "(?:.*/)?", "**": ".+", "*": "[^/]*", "?": "[^/]"}
+        pieces = ["(?:.*/)?"] if self._by_path and "/" not in body else []
+        for piece in re.findall(r"\*\*/?|\[!?[\w.-]+\]|\\?.", body.lstrip("/"), re.DOTALL):
+            is_set = piece[0] == "[" and len(piece) > 1
+            pieces.append(wild.get(piece) or (piece.replace("!", "^/") if is_set else re.escape(piece[-1])))
+        return "".join(pieces) + ("/" if pattern.endswith("/") else "/?")
+
+    def hide(self, folder: bytes, name: bytes) -> bool:
+        found = self._pattern.fullmatch(join(folder, name) if self._by_path else name)
+        return bool(found and found.lastindex and self._hides[found.lastindex - 1])
+
+
+class Survey:
+    """`folders` is replaced, never changed, so whoever keeps it has a snapshot."""
+
+    def __init__(
+        self,
+        site: Site,
+        hide: Sequence[str],
+        dependency_folders: Sequence[str],
+        private: frozenset[bytes],
+        *,
+        watchable: bool,
+    ) -> None:
+        self.site, self.watchable = site, watchable
+        self.folders: Mapping[bytes, Listing] = {}
+        self._patterns = Patterns(hide)
+        self._dependencies = {os.fsencode(name) for name in dependency_folders}
+        self._private = private
+        self._notable: dict[bytes, dict[bytes, str]] = {}
+        self._tracked: tuple[object, set[bytes]] = (None, set())
+        self._inotify = -1
+        self._watched: dict[int, bytes] = {}
+
+    def close(self) -> None:
+        if self._inotify >= 0:
+            os.close(self._inotify)
+        self._inotify = -1
+
+    def refresh(self) -> None:
+        try:
+            with self.site.tree() as honey:
+                stale = self._stale(honey)
+                if stale is None:
+                    self.close()
+                    self._inotify = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if self.watchable else -1
+                    self.folders, self._notable, self._watched, stale = {}, {}, {}, ({b""}, set())
+                if stale[0]:
+                    self._update(honey, *stale)
+        except BaseException:
+            self.close()
+            raise
+
+    def notable(self, kind: str) -> set[bytes]:
+        """Each "secret" file, each git "index", or each folder that is "closed" to cells."""
+        return {path for paths in self._notable.values() for path in paths if paths[path] == kind}
+
+    def hidden(self) -> frozenset[bytes]:
+        return frozenset(self.notable("closed") | (self.notable("secret") - self.tracked_secrets()))
+
+    def tracked_secrets(self) -> set[bytes]:
+        secrets = self.notable("secret")
+        if not secrets:
+            return set()
+        with self.site.tree() as honey:
+            stamps = {
+                path: (found.st_ino, found.st_ctime_ns)
+                for path in self.notable("index")
+                if (found := honey.status(path)) and found.st_size <= git.MAX_INDEX
+            }
+            if self._tracked[0] != (secrets, stamps):
+                tracked = set()
+                for path in stamps:
+                    with suppress(OSError):
+                        tracked |= git.tracked(self.site, path, b"".join(honey.content(path)), secrets)
+                self._tracked = ((secrets, stamps), tracked)
+        return self._tracked[1]
+
+    def _stale(self, honey: Tree) -> tuple[set[bytes], set[bytes]] | None:
+        """The folders to list again and the trees to forget, or None for everything."""
+        if self._inotify < 0 or os.fstat(honey.folder(b"")).st_ino != self.folders[b""].inode:
+            return None
+        changed, replaced = set(), set()
+        for watch, mask, name in self._events():
+            if mask & (IN_Q_OVERFLOW | IN_UNMOUNT):
+                return None
+            if watch not in self._watched or (mask & IN_ATTRIB and not mask & IN_ISDIR):
+                continue
+            changed.add(self._watched[watch])
+            if name and mask & IN_ISDIR:
+                (changed if mask & IN_ATTRIB else replaced).add(join(self._watched[watch], name))
+        return changed, replaced
+
+    def _events(self) -> Iterator[tuple[int, int, bytes]]:
+        with suppress(BlockingIOError):
+            while data := os.read(self._inotify, 1 << 16):
+                at = 0
+                while at < len(data):
+                    watch, mask, _, size = _EVENT.unpack_from(data, at)
+                    at += _EVENT.size + size
+                    yield watch, mask, data[at - size : at].rstrip(b"\0")
+
+    def _update(self, honey: Tree, changed: set[bytes], replaced: set[bytes]) -> None:
+        folders = dict(self.folders)
+        if replaced := replaced & folders.keys():
+            beneath = tuple(path + b"/" for path in replaced)
+            for path in [path for path in folders if path in replaced or path.startswith(beneath)]:
+                del folders[path]
+                self._notable.pop(path, None)
+            self._watched = {watch: path for watch, path in self._watched.items() if path in folders}
+        todo = sorted((path for path in changed if path in folders or not path), reverse=True)
+        while todo:
+            path = todo.pop()
+            try:
+                folders[path], subfolders = self._list(honey, path)
+                todo += (folder for folder in subfolders if folder not in folders)
+            except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+                if not path:
+                    raise
+                if isinstance(error, PermissionError):
+                    # Secrets may lie in it, and a cell could open it with chmod.
+                    self._notable.setdefault(parent(path), {})[path] = "closed"
+                    folders.pop(path, None)
+        self.folders = folders
+
+    def _list(self, honey: Tree, path: bytes) -> tuple[Listing, list[bytes]]:
+        status = os.stat(".", dir_fd=(folder := honey.folder(path)))
+        self._watch(folder, path)
+        with os.scandir(folder) as found:
+            names = {os.fsencode(entry.name): entry.is_dir(follow_symlinks=False) for entry in found}
+        if not path and self.site.common:
+            names[b".git"] = True
+        notable = dict(self._notice(path, names))
+        self._notable.pop(path, None)
+        if notable:
+            self._notable[path] = notable
+        subfolders = (join(path, name) for name, is_folder in names.items() if is_folder)
+        listing = Listing(status.st_ino, status.st_mode & 0o777, b"/".join(names))
+        return listing, [folder for folder in subfolders if notable.get(folder) != "closed"]
+
+    def _watch(self, folder: int, path: bytes) -> None:
+        if self._inotify >= 0:
+            events = ctypes.c_uint32(IN_ATTRIB | IN_MOVE | IN_CREATE | IN_DELETE)
+            watch = libc.inotify_add_watch(self._inotify, b"/proc/self/fd/%d" % folder, events)
+            self._watched[watch] = path
+            if watch < 0:
+                self.close()
+
+    def _notice(self, folder: bytes, names: Mapping[bytes, bool]) -> Iterator[tuple[bytes, str]]:
+        for path in self._private:
+            if parent(path) == folder and path.rpartition(b"/")[2] in names:
+                yield path, "closed"
+        steps = folder.split(b"/")
+        if not self._dependencies.isdisjoint(steps) and b".git" not in steps:
+            return
+        if b".git" in steps:
+            for name in names:
+                if b"index" in name and git.INDEX.match(join(folder, name)):
+                    yield join(folder, name), "index"
+            return
+        in_secret = any(
+            self._patterns.hide(b"/".join(steps[:depth]), step + b"/")
+            for depth, step in enumerate(steps)
+            if step
+        )
+        for name, is_folder in names.items():
+            if not is_folder and (in_secret or self._patterns.hide(folder, name)):
+                yield join(folder, name), "secret"
