@@ -10,6 +10,7 @@ from datetime import date, timedelta
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from ocomb.errors import Refusal
 from ocomb.gateway import Tokens
 from ocomb.hive.contract import Contract
 from ocomb.hive.settings import Budget
@@ -62,10 +63,14 @@ class _Allowance(Struct, frozen=True):
     spent: float
     limit: float
 
+    @property
+    def in_money(self) -> bool:
+        return self.setting.startswith("cost")
+
     def __str__(self) -> str:
-        if self.setting.startswith("tokens"):
-            return f"{self.spent:,} of {self.limit:,} tokens ({self.setting})"
-        return f"a cost of {self.spent:,.2f} of {self.limit:,.2f} ({self.setting})"
+        if self.in_money:
+            return f"a cost of {self.spent:,.2f} of {self.limit:,.2f} ({self.setting})"
+        return f"{self.spent:,} of {self.limit:,} tokens ({self.setting})"
 
 
 def priced(tokens: Tokens, price: float | None) -> Usage:
@@ -112,6 +117,7 @@ class CycleMeter:
     ) -> None:
         self.usage = Usage()
         self.refused = ""
+        self._unpriced = ""
         self._budgets = budgets
         self._contract = contract
         self._hive_budget = hive_budget
@@ -122,7 +128,7 @@ class CycleMeter:
     def exhausted(self) -> str:
         """Which budget is spent, in plain words, or ""."""
         spent = (each for each in self._allowances() if each.spent >= each.limit)
-        return next((f"{each.name} is spent: {each}" for each in spent), "")
+        return next((f"{each.name} is spent: {each}" for each in spent), self._unpriced)
 
     def objection(self) -> str:
         reason = self.exhausted
@@ -131,16 +137,23 @@ class CycleMeter:
 
     def charge(self, provider: str, model: str, tokens: Tokens) -> None:
         """Count what the gateway saw, or what a bright with a login of its own reports."""
-        price = self._price(provider, model)
-        if price is None:  # The cell names the model, and another spelling must not make it free.
-            price = self._price(provider, self._contract.model)
-        usage = priced(tokens, price)
+        usage = priced(tokens, self._price_of(provider, model))
         before = self._allowances()
         self.usage += usage
         self._budgets.record(self._contract.bee, usage)
         for was, now in zip(before, self._allowances(), strict=True):
             if was.spent < NOTICE_AT * now.limit <= now.spent:
                 self._on_notice(f"{now.name} is {min(now.spent / now.limit, 1):.0%} spent: {now}")
+
+    def _price_of(self, provider: str, model: str) -> float | None:
+        try:
+            price = self._price(provider, model)
+            # The cell names the model, and another spelling must not make it free.
+            return self._price(provider, self._contract.model) if price is None else price
+        except Refusal as refusal:
+            if any(each.in_money for each in self._allowances()):
+                self._unpriced = f"a budget in money cannot be kept: {refusal.message}"
+            return None
 
     def _allowances(self) -> list[_Allowance]:
         bee, limits, budget = self._contract.bee, self._contract.limits, self._hive_budget

@@ -3,12 +3,19 @@ from datetime import date, timedelta
 
 import pytest
 
+from ocomb.errors import BadSettings
 from ocomb.gateway import Tokens
 from ocomb.hive.contract import Badges, Contract, Limits
 from ocomb.hive.settings import Budget
 from ocomb.queen.budgets import Budgets, Spending, Usage
 
 DEFAULT = Budget()
+
+
+def price(provider, model):
+    if model == "unreadable":
+        raise BadSettings("the prices cannot be read")
+    return {"dear": 2.0}.get(model)
 
 
 class Books:
@@ -29,9 +36,7 @@ class Books:
             badges=Badges(),
             limits=Limits(**limits),
         )
-        return self.budgets().meter(
-            contract, hive, lambda _, model: {"dear": 2.0}.get(model), self.notices.append
-        )
+        return self.budgets().meter(contract, hive, price, self.notices.append)
 
 
 @pytest.fixture
@@ -97,6 +102,14 @@ def test_another_name_for_the_model_does_not_make_it_free(books):
     meter = books.meter(model="dear")
     meter.charge("p", "dear-latest", Tokens(input=1000))
     assert meter.usage.cost == 2.0
+
+
+def test_without_prices_tokens_still_count_and_a_budget_in_money_closes(books):
+    in_tokens, in_money = books.meter(), books.meter(cost_per_day=5.0)
+    for meter in (in_tokens, in_money):
+        meter.charge("p", "unreadable", Tokens(input=10))
+    assert (in_tokens.usage.tokens, in_tokens.objection()) == (10, "")
+    assert in_money.objection() == "a budget in money cannot be kept: the prices cannot be read"
 
 
 def test_a_brights_own_report_earns_no_refund_and_overflows_nothing(books):
