@@ -45,7 +45,7 @@ def chosen_source(honey: Path, **options: Any) -> tuple["Source", str | None]:
     from ocomb.propolis.keysources import source_named
 
     kind, key_file = chosen_kind(**options)
-    source = source_named(kind or "keyring", key_file, seen_by_cells=[honey])
+    source = source_named(kind or "keyring", key_file, honey)
     return source, ask_line("New passphrase for the vault", twice=True) if kind == "passphrase" else None
 
 

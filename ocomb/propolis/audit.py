@@ -98,6 +98,14 @@ class AuditLog:
             findings.faults.insert(0, f"the hive's key was replaced: it was {harmless(mark.key)}")
         return findings
 
+    def glance(self) -> tuple[int, str]:
+        """How many entries were anchored, and what is wrong with the log's end, if anything."""
+        with self._open() as log, holding(self._lock_file, shared=True):
+            if (mark := self._anchor.read(LogMark)) is None:
+                return 0, f"its anchor is missing: {_VERIFY}"
+            head = _binding(log, mark)
+            return head.number, "" if _holds(log, head) else f"it is not as anchored: {_VERIFY}"
+
     def lines(self, end: int) -> Iterator[bytes]:
         """The log as it stood when it had `end` bytes."""
         with open(self.path, "rb") as log:

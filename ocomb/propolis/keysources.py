@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import unicodedata
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -17,7 +16,7 @@ from msgspec.structs import replace
 from ocomb import processes
 from ocomb.errors import BadInput, Locked, Refusal
 from ocomb.files import write_file
-from ocomb.hive.layout import session_folder
+from ocomb.hive.layout import all_hives, session_folder
 from ocomb.text import harmless
 
 KEY_SIZE = 32
@@ -29,6 +28,10 @@ _OTHER_SOURCES = "or keep the key elsewhere, with --key-file FILE or --passphras
 
 
 class _Source(Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True):
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
     def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
         """A key that no vault has had, and the source from which it can be had again."""
         raise NotImplementedError
@@ -169,21 +172,23 @@ def check_passphrase(passphrase: str) -> str:
     return passphrase
 
 
-def source_named(kind: str, key_file: str, seen_by_cells: Iterable[Path]) -> Source:
+def source_named(kind: str, key_file: str, honey: Path) -> Source:
+    plain: tuple[Source, ...] = (Keyring(), Passphrase(), SystemdCreds())
+    for source in plain:
+        if source.kind == kind:
+            return source
     if kind != "key-file":
-        sources: dict[str, Source] = {
-            "keyring": Keyring(),
-            "passphrase": Passphrase(),
-            "systemd-creds": SystemdCreds(),
-        }
-        if kind not in sources:
-            raise BadInput(f"{kind!r} is no place for a key", f"name one of key-file, {', '.join(sources)}")
-        return sources[kind]
+        raise BadInput(
+            f"{kind!r} is no place for a key", "name keyring, key-file, passphrase or systemd-creds"
+        )
+    if not key_file:
+        raise BadInput("a new key needs a new key file", "name one with --key-file FILE, and ocomb makes it")
     if not os.path.isabs(key_file):
         raise BadInput(f"{key_file!r} is not a full path", "name the key file from /")
-    for folder in seen_by_cells:
+    own = (hive.root / part for hive in all_hives() for part in ("honey", ".home", "skills"))
+    for folder in (honey, *own):
         if Path(key_file).resolve().is_relative_to(folder.resolve()):
-            raise BadInput(f"bees can read {folder}, so the key cannot be there", "name a file outside it")
+            raise BadInput(f"a key in {folder} could be seen by a bee", "name a file outside it")
     return KeyFile(key_file)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ocomb.files import write_file
 from ocomb.hive.layout import Layout
@@ -14,12 +15,15 @@ from ocomb.propolis.signatures import digest
 from ocomb.propolis.vault import Vault
 
 
-class Quarantined(Struct, frozen=True):
+class Quarantined(Struct, frozen=True, omit_defaults=True):
+    """`copy` is filled in on reading, since a hive can move."""
+
     version: Literal[1]
     id: str
     file: str
     fault: str
     time: str
+    copy: str = ""
 
 
 class Quarantine:
@@ -31,11 +35,11 @@ class Quarantine:
     def keep(self, file: str, fault: str, content: bytes) -> None:
         """Once for each state of a file. A copy made while the vault was locked is sealed next time."""
         item_id = digest(f"{file}\0{fault}\0".encode() + content)[:12]
-        copy = self.copy(item_id)
+        copy = self._folder / item_id
         record, sidecar = copy.with_suffix(".json"), copy.with_suffix(".minisig")
         if not record.exists():
             write_file(copy, content, mode=0o400)
-            now = datetime.now(UTC).isoformat(timespec="seconds")
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
             write_file(record, msgspec.json.encode(Quarantined(1, item_id, file, fault, now)))
         if not sidecar.exists() and not self._vault.locked:
             AuditLog(self._layout, self._vault).append(
@@ -44,9 +48,11 @@ class Quarantine:
             comment = f"ocomb quarantine 1\thive:{self._layout.name}\tfile:{file}"
             write_file(sidecar, self._vault.sidecar(content, comment))
 
-    def copy(self, item_id: str) -> Path:
-        return self._folder / item_id
-
     def items(self) -> list[Quarantined]:
-        records = (path.read_bytes() for path in self._folder.glob("*.json"))
-        return sorted((msgspec.json.decode(r, type=Quarantined) for r in records), key=lambda item: item.time)
+        return sorted(map(_read, self._folder.glob("*.json")), key=lambda item: item.time)
+
+
+def _read(record: Path) -> Quarantined:
+    return replace(
+        msgspec.json.decode(record.read_bytes(), type=Quarantined), copy=str(record.with_suffix(""))
+    )

@@ -238,8 +238,7 @@ class Vault:
         try:
             return _decrypt(stored, key), stored.source, key
         except Locked:
-            self._open = None
-            raise Locked("the vault was replaced or rotated meanwhile", "try again") from None
+            raise Conflict("the vault was replaced since it was opened", "ocomb awake restart") from None
 
     def _store(self, contents: _Contents, source: Source, key: bytes) -> None:
         write_file(self.path, _encrypt(contents, source, key))

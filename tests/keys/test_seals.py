@@ -76,7 +76,7 @@ def test_a_changed_file_is_refused_quarantined_once_and_left_alone(layout, vault
     assert seals.read(layout.beacons("leo")) == b"Be bold.\n"
 
     [item] = seals.quarantine.items()
-    copy = seals.quarantine.copy(item.id)
+    copy = Path(item.copy)
     assert copy.read_bytes() == (found or b"") and minisign(vault, copy).returncode == 0
     assert [entry.kind for entry in audit.tail(2)] == ["seal", "quarantine"]
 
@@ -136,7 +136,7 @@ def test_the_keepers_edit_is_never_lost(seals, mia):
     assert mia.read_text() == "Mine.\n"
     seals.remove(mia)
     assert seals.read(mia) is None and not sidecar(mia).exists()
-    assert seals.quarantine.copy(seals.quarantine.items()[0].id).read_text() == "Mine.\n"
+    assert Path(seals.quarantine.items()[0].copy).read_text() == "Mine.\n"
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_seals_are_checked_while_the_vault_is_locked(layout, vault, seals, mia):
         with pytest.raises(BrokenSeal):
             each.read(mia)
     [item] = seals.quarantine.items()
-    assert minisign(vault, seals.quarantine.copy(item.id)).returncode == 0
+    assert minisign(vault, Path(item.copy)).returncode == 0
 
 
 def test_a_reader_never_sees_a_write_half_done(layout, vault, seals, mia):
