@@ -41,6 +41,8 @@ def why_inactive(name: str, registry: Snapshot, contract: Contract, switched_off
         return ""
     if not row.active:
         return "switched off in the registry"
+    if contract.bee in row.constraints.not_bees:
+        return f"switched off for {contract.bee}"
     for value, allowed in ((contract.bee, row.constraints.bees), (contract.bright, row.constraints.brights)):
         if allowed is not None and value not in allowed:
             return f"the registry keeps it for {', '.join(allowed) or 'nobody'}"
@@ -61,7 +63,7 @@ def checklist(
     registry: Snapshot,
     contract: Contract,
     provider: str,
-    declared: Collection[Action],
+    declared: Collection[str],
     switched_off: Collection[str] = (),
 ) -> list[Entry]:
     profile = registry.profile(provider, contract.model)
@@ -71,7 +73,7 @@ def checklist(
         why_not = why_inactive(name, registry, contract, switched_off)
         if actions and not actions & badged(contract.badges):
             why_not = f"{contract.bee} has no {' or '.join(sorted(actions))} badge"
-        elif actions and not why_not and not actions & set(declared):
+        elif actions and not why_not and name not in declared:
             why_not = f"{contract.model or contract.bright} does not declare it"
         row = registry.capabilities.get(name)
         proficiency = profile[name].proficiency if name in profile else row.proficiency if row else ""
@@ -85,8 +87,3 @@ def checklist(
             )
         )
     return entries
-
-
-def offered(entries: list[Entry], badges: Badges, declared: Collection[Action]) -> frozenset[Action]:
-    active = {entry.name for entry in entries if entry.active}
-    return frozenset(action for action in badged(badges) if action in declared and NATIVE[action] in active)

@@ -45,10 +45,11 @@ class Finding(Struct, frozen=True):
 
 class Judgement(Struct, frozen=True):
     findings: tuple[Finding, ...]
+    subjects: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
-        """The strictest finding. Of those that allow, one that cites a rule says the most."""
+        """The strictest finding. Of those that allow, the one that says the most."""
         return max((finding.verdict for finding in self.findings), key=_weight)
 
     @property
@@ -58,8 +59,9 @@ class Judgement(Struct, frozen=True):
         return list(dict.fromkeys(filter(None, rules))) if all(rules) else []
 
 
-def _weight(verdict: Verdict) -> tuple[int, bool, bool]:
-    return STRICTNESS[verdict.decision], verdict.rule.startswith("observed"), "rule" in verdict.rule
+def _weight(verdict: Verdict) -> tuple[int, bool, bool, bool]:
+    observed, by_hub = verdict.rule.startswith("observed"), verdict.rule.startswith("hub")
+    return STRICTNESS[verdict.decision], observed, by_hub, verdict != _BADGES
 
 
 def decide(call: ToolCall, policy: Policy) -> Judgement:
@@ -74,8 +76,8 @@ def decide(call: ToolCall, policy: Policy) -> Judgement:
         if policy.floor:
             findings += by_strict_rules(policy.floor, (*subjects, reading.compound), "floor ")
     except BadInput as error:
-        findings = [Finding(call.tool, Verdict("deny", error.message, "gate"))]
-    return Judgement(tuple(findings))
+        return Judgement((Finding(call.tool, Verdict("deny", error.message, "gate")),))
+    return Judgement(tuple(findings), tuple(dict.fromkeys(subject.text for subject in subjects)))
 
 
 def decide_by_rules(call: ToolCall, places: Places, rules: Rules) -> Verdict:

@@ -68,6 +68,7 @@ class Constraints(Struct, frozen=True):
     """The keys of `constraints` that the gate enforces. Any other is advice."""
 
     bees: tuple[str, ...] | None = None
+    not_bees: tuple[str, ...] = ()
     brights: tuple[str, ...] | None = None
     tools: tuple[str, ...] = ()
 
@@ -170,12 +171,29 @@ class Registry:
             db.execute("UPDATE auth_rules SET priority = priority - ? WHERE priority < 0", [len(ranked)])
             _insert(db, ranked)
 
-    def switch(self, name: str, *, active: bool) -> None:
-        if name not in (SHELL, FILES, WEB, *self.read().capabilities):
-            raise NotFound(f"there is no capability {name!r}", "`ocomb queen capabilities BEE` lists them")
+    def switch(self, name: str, bee: str, *, active: bool) -> None:
+        """Switch a capability for one bee, and leave it as it was for every other."""
+        row = self.read().capabilities.get(name)
+        if not row and name not in (SHELL, FILES, WEB):
+            raise NotFound(f"there is no capability {name!r}", f"ocomb queen capabilities {bee}")
+        written = msgspec.json.decode(row.written) if row and row.written else {}
+        constraints = written if isinstance(written, dict) else {"advice": written}
+        barred = {*constraints.pop("not_bees", ())} - {bee} | (set() if active else {bee})
+        if barred:
+            constraints["not_bees"] = sorted(barred)
+        if active and row and not row.active:
+            constraints["bees"] = [bee]
+        elif active and constraints.get("bees") is not None:
+            constraints["bees"] = sorted({*constraints["bees"], bee})
+        values = [
+            msgspec.json.encode(constraints).decode() if constraints else None,
+            active or not row or row.active,
+            name,
+        ]
         with self._transaction("rw") as db:
-            if not db.execute("UPDATE capabilities SET active = ? WHERE name = ?", [active, name]).rowcount:
-                db.execute("INSERT INTO capabilities VALUES (?, 'tool', NULL, NULL, ?)", [name, active])
+            if not row:
+                db.execute("INSERT INTO capabilities (name, category) VALUES (?, 'tool')", [name])
+            db.execute("UPDATE capabilities SET constraints = ?, active = ? WHERE name = ?", values)
 
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:

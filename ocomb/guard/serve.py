@@ -34,9 +34,8 @@ async def serve(rules: RuleFile, secret: str, host: str, port: int, say: Callabl
         except BadInput as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
         verdict = await asyncio.to_thread(judge, request)
-        say(
-            f"{verdict.decision:5}  {request.hive}/{request.bee}  {'; '.join(request.subjects)[:200]}  [{verdict.rule}]"
-        )
+        what = "; ".join(request.subjects)[:200]
+        say(f"{verdict.decision:5}  {request.hive}/{request.bee}  {what}  [{verdict.rule}]")
         reply = msgspec.json.encode(
             hub.Answer(request.id, verdict.decision, verdict.reason[:2000], verdict.rule[:2000])
         )

@@ -30,6 +30,16 @@ class Alarm(Struct, frozen=True):
     text: str
 
 
+def essence(call: ToolCall) -> int:
+    """Equal for calls that do the same, however the model describes them."""
+    arguments = {key: value for key, value in call.arguments.items() if key != "description"}
+    return hash(msgspec.json.encode([call.tool, call.subjects, call.cwd, arguments], order="sorted"))
+
+
+def is_metadata_service(host: str) -> bool:
+    return host.startswith(("169.254.", "fd00:ec2:")) or host == "metadata.google.internal"
+
+
 class Watch:
     """The watchers of one cycle. Each raises each of its grades once."""
 
@@ -48,8 +58,7 @@ class Watch:
 
     def _loop(self, call: ToolCall) -> Iterator[Alarm]:
         """`_echoes[n]` counts the calls in a row that repeated the one made n + 1 calls before."""
-        essence = {key: value for key, value in call.arguments.items() if key != "description"}
-        mark = hash(msgspec.json.encode([call.tool, call.subjects, call.cwd, essence], order="sorted"))
+        mark = essence(call)
         for back, earlier in enumerate(self._calls):
             self._echoes[back] = self._echoes[back] + 1 if earlier == mark else 0
         self._calls.appendleft(mark)

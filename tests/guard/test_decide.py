@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ocomb.errors import BadInput, BadSettings
 from ocomb.guard import registry
-from ocomb.guard.capabilities import checklist, offered
+from ocomb.guard.capabilities import checklist
 from ocomb.guard.decide import Policy, decide
 from ocomb.guard.opencode import read_permissions, shadowed
 from ocomb.guard.registry import Registry, Snapshot
@@ -250,7 +250,7 @@ def test_negotiation_crosses_all_three(live):
         INSERT INTO provider_profiles VALUES ('p', 'm', 'sql_query', 'expert', 8000, 90, 0.5);
         INSERT INTO auth_rules VALUES ('sql_query', 'DROP*', 'deny', '', 0);""",
     )
-    snapshot, declared = live.read(), {"read", "write", "net"}
+    snapshot, declared = live.read(), {"file_io", "web_fetch"}
     entries = checklist(snapshot, CONTRACT, "p", declared)
     assert {entry.name: entry.why_not or entry.proficiency for entry in entries} == {
         "shell_exec": "m does not declare it",
@@ -258,7 +258,6 @@ def test_negotiation_crosses_all_three(live):
         "web_fetch": "the registry keeps it for scout",
         "sql_query": "expert",
     }
-    assert offered(entries, BADGES, declared) == {"read", "write"}
     assert (snapshot.price("p", "m"), snapshot.price("p", "other")) == (0.5, None)
     assert [decision(f"other:db_run {text}", snapshot) for text in ("SELECT", "DROP")] == ["allow", "deny"]
     assert decision("other:db_run SELECT", snapshot, switched_off=("sql_query",)) == "deny"

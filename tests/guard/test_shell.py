@@ -124,16 +124,48 @@ def test_redirections_and_printed_files_are_named():
     assert sorted(script.files) == [("a", False), ("b", False), ("sub/../d", True), ("sub/c", True)]
 
 
-# fmt: off
 FRAMES = [
-    "{}; true", "true && {}", "true | {}", "({})", "{{ {}; }}", "echo $({} )", 'echo "$({} )"', "echo `{}`", "x=$({} )",
-    "A=1 {}", "env {}", "timeout 9 {}", "! {}", "time {}", "true\n{}", "true\n\\{}", "true #\n{}", "true \\\n; {}",
-    "cat <<E\n$({} )\nE\n", "cat <<E\n `{}`\nE\n", "cat <<E | {}\nE\n", "cat <<E\n\\\nE\n{}", "echo ${{x:-$({} )}}",
-    'echo "${{x:-`{}`}}"', "for i in 1; do {}; done", "case a in a) {};; esac", "sh -c '{}'", 'eval "{}"',
-    ">/dev/null {}", "echo $((1+$({} )))", "a=(1 $({} ))", "cat <({})", "echo a#b; {}", "echo $'\\''; {}",
-    "echo \"${{x:-'$({} )'}}\"", "[ a ] && {}", "echo \\\\; {}", "true >/dev/null\n{}", "x=1\n{}", "export y\n{}",
+    "{}; true",
+    "true && {}",
+    "true | {}",
+    "({})",
+    "{{ {}; }}",
+    "echo $({} )",
+    'echo "$({} )"',
+    "echo `{}`",
+    "x=$({} )",
+    "A=1 {}",
+    "env {}",
+    "timeout 9 {}",
+    "! {}",
+    "time {}",
+    "true\n{}",
+    "true\n\\{}",
+    "true #\n{}",
+    "true \\\n; {}",
+    "cat <<E\n$({} )\nE\n",
+    "cat <<E\n `{}`\nE\n",
+    "cat <<E | {}\nE\n",
+    "cat <<E\n\\\nE\n{}",
+    "echo ${{x:-$({} )}}",
+    'echo "${{x:-`{}`}}"',
+    "for i in 1; do {}; done",
+    "case a in a) {};; esac",
+    "sh -c '{}'",
+    'eval "{}"',
+    ">/dev/null {}",
+    "echo $((1+$({} )))",
+    "a=(1 $({} ))",
+    "cat <({})",
+    "echo a#b; {}",
+    "echo $'\\''; {}",
+    "echo \"${{x:-'$({} )'}}\"",
+    "[ a ] && {}",
+    "echo \\\\; {}",
+    "true >/dev/null\n{}",
+    "x=1\n{}",
+    "export y\n{}",
 ]
-# fmt: on
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
