@@ -1,0 +1,256 @@
+<!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
+ "http://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
+<node>
+  <interface name="org.opencomb.Queen1">
+    <!-- Approve:
+         Land a held harvest, or with `paths` (relative to the honey) a part of it; or allow what was asked.
+         With `always`, a question's answer becomes a rule. The result says what was done.
+    -->
+    <method name="Approve">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="paths" type="aay" direction="in"/>
+      <arg name="always" type="b" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Ask:
+         Give a bee a message, and return the id of its cycle at once. CycleEnded follows.
+         `without` names capabilities to switch off this once, and `path` is a PATH in which to find the
+         bright.
+         Keys of `options`: auth (s, optional), without (as), path (s).
+    -->
+    <method name="Ask">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="message" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Bee:
+         One bee, with its badges in full.
+         Keys of `result`: name (s), state (s), fault (s), bright (s), model (s), public (b), login (b),
+         badges (a{sv}), limits (a{sv}), beacons (s), tokens_today (x).
+    -->
+    <method name="Bee">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- BeeAdd:
+         Write and seal a new bee. The result lists what it still needs before it can fly.
+         Keys of `changes`: bright (s, optional), model (s, optional), provider (s, optional), command (as,
+         optional), public (b, optional), badges (a{sv}), path (s).
+    -->
+    <method name="BeeAdd">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="changes" type="a{sv}" direction="in"/>
+      <arg name="result" type="as" direction="out"/>
+    </method>
+    <!-- BeeEdit:
+         Change a bee's settings and seal them. The result is as for BeeAdd.
+         Keys of `changes`: bright (s, optional), model (s, optional), provider (s, optional), command (as,
+         optional), public (b, optional), badges (a{sv}), path (s).
+    -->
+    <method name="BeeEdit">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="changes" type="a{sv}" direction="in"/>
+      <arg name="result" type="as" direction="out"/>
+    </method>
+    <!-- BeeLogin:
+         As Run, for the vendor's own sign-in. The bee uses that login from then on, and can read it.
+         Keys of `options`: bee (s), badges (a{sv}), auth (s, optional), terminal (b), cwd (ay), env (a{ss}),
+         path (s), ports (ax).
+    -->
+    <method name="BeeLogin">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="stdin" type="h" direction="in"/>
+      <arg name="stdout" type="h" direction="in"/>
+      <arg name="stderr" type="h" direction="in"/>
+      <arg name="lifeline" type="h" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- BeeRemove:
+         Remove a bee with its HOME and memory. Its receipts and its held work stay.
+    -->
+    <method name="BeeRemove">
+      <arg name="name" type="s" direction="in"/>
+    </method>
+    <!-- Bees:
+         Every bee. Its state is "idle", "flying", or "grounded" with the reason in `fault`.
+         Keys of `result`: name (s), state (s), fault (s), bright (s), model (s), public (b), login (b),
+         badges (a{sv}), limits (a{sv}), beacons (s), tokens_today (x).
+    -->
+    <method name="Bees">
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Capabilities:
+         What the bee's bright declares, crossed with the registry and its badges.
+         Keys of `result`: name (s), active (b), proficiency (s), constraints (s), why_not (s).
+    -->
+    <method name="Capabilities">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- CapabilitySwitch:
+         Switch a capability on or off for one bee, in the registry. It governs the very next call.
+    -->
+    <method name="CapabilitySwitch">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="name" type="s" direction="in"/>
+      <arg name="active" type="b" direction="in"/>
+    </method>
+    <!-- Cycle:
+         A cycle's receipt, read back from the audit log with its signature checked, and what came after.
+         An id is any unique beginning of one, or "last". `harvest` says where its changes are now.
+         Keys of `result`: summary (s), harvest (s), answer (s), receipt (a{sv}), sequels (aa{sv}).
+    -->
+    <method name="Cycle">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- Cycles:
+         Up to `most` cycles (1,000 at most), the newest first. `before` (an id) and `bee` may be empty.
+         Keys of `result`: id (s), bee (s), summary (s), started (d), ended (d), status (s), harvest (s),
+         file_count (x).
+    -->
+    <method name="Cycles">
+      <arg name="most" type="x" direction="in"/>
+      <arg name="before" type="s" direction="in"/>
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Diff:
+         A cycle's changes as a git patch: what is held or still flying, and otherwise what landed.
+         From then on, Approve refuses if what is held is no longer what this showed.
+    -->
+    <method name="Diff">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="h" direction="out"/>
+    </method>
+    <!-- Follow:
+         A cycle's progress until it has its receipt: lines of JSON, each with a `kind` and a `text`.
+         The kinds are "text" from the model, a command's "output", a "tool" call and ocomb's own "note".
+    -->
+    <method name="Follow">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="h" direction="out"/>
+    </method>
+    <!-- Inbox:
+         All that waits for the keeper, the oldest first.
+         Keys of `result`: id (s), kind (s), bee (s), cycle (s), title (s), reasons (as), details (a{sv}),
+         since (d).
+    -->
+    <method name="Inbox">
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Land:
+         Inspect a flying cycle's work so far, and land it. An empty id means the only cycle flying.
+    -->
+    <method name="Land">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Reject:
+         Discard a held harvest, or refuse what was asked. The bee is told the reason.
+    -->
+    <method name="Reject">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="reason" type="s" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Run:
+         Run a command as one cycle, and return its id at once.
+         The cell holds the three streams themselves, so pass fresh pipes, or with `terminal` a fresh pty.
+         `lifeline` is one end of a socket pair. It is closed when the cycle has its receipt; closing the
+         other end stops the cycle, and a byte written there is a signal's number for the command.
+         Keys of `options`: bee (s), badges (a{sv}), auth (s, optional), terminal (b), cwd (ay), env (a{ss}),
+         path (s), ports (ax).
+    -->
+    <method name="Run">
+      <arg name="argv" type="aay" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="stdin" type="h" direction="in"/>
+      <arg name="stdout" type="h" direction="in"/>
+      <arg name="stderr" type="h" direction="in"/>
+      <arg name="lifeline" type="h" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Spawn:
+         Run a Python script as a swarmlet, and return the id of its cycle at once.
+         It flies as the bee `swarmlet-NAME`, whose HOME lasts from one run to the next.
+         Keys of `badges`: read (as), write (as), net (as), shell (b, optional), services (as), talk (as).
+    -->
+    <method name="Spawn">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="script" type="ay" direction="in"/>
+      <arg name="mission" type="s" direction="in"/>
+      <arg name="badges" type="a{sv}" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Status:
+         The daemon's state, with a warning for each thing that keeps bees home or lowers protection.
+         Keys of `result`: hive (s), state (s), honey (s), enclosure (s), supervisor (s), pid (x), since (d),
+         version (s), flying (x), waiting (x), warnings (as).
+    -->
+    <method name="Status">
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- Stop:
+         Cut a cycle short and wait for its receipt. What it had done is held.
+    -->
+    <method name="Stop">
+      <arg name="id" type="s" direction="in"/>
+    </method>
+    <!-- Undo:
+         Restore what a cycle displaced, unless later edits overlap. Returns the undoing's own cycle id.
+    -->
+    <method name="Undo">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Why:
+         The cycle that last wrote a path (relative to the honey), and whether it has changed since.
+         Keys of `result`: cycle (a{sv}), changed_since (b).
+    -->
+    <method name="Why">
+      <arg name="path" type="ay" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- CycleStarted:
+         A cycle is due.
+    -->
+    <signal name="CycleStarted">
+      <arg name="id" type="s"/>
+      <arg name="bee" type="s"/>
+    </signal>
+    <!-- CycleEnded:
+         A cycle has its receipt.
+    -->
+    <signal name="CycleEnded">
+      <arg name="id" type="s"/>
+      <arg name="bee" type="s"/>
+      <arg name="status" type="s"/>
+    </signal>
+    <!-- InboxChanged:
+         An item has begun to wait for the keeper, or has been settled.
+    -->
+    <signal name="InboxChanged">
+      <arg name="id" type="s"/>
+      <arg name="waiting" type="b"/>
+    </signal>
+    <!-- Flying:
+         How many cycles are due or flying.
+    -->
+    <property name="Flying" type="x" access="read"/>
+    <!-- State:
+         Either "awake", or "locked" while the vault's key is not to be had.
+    -->
+    <property name="State" type="s" access="read"/>
+    <!-- Version:
+         The version of the running daemon, which after an upgrade may be older than the one installed.
+    -->
+    <property name="Version" type="s" access="read"/>
+    <!-- Waiting:
+         How many items wait in the inbox.
+    -->
+    <property name="Waiting" type="x" access="read"/>
+  </interface>
+</node>
