@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 from msgspec import Struct
 
+from ocomb.files import remove_tree
 from ocomb.guard.harvest import links
 from ocomb.guard.harvest.git import folders
 from ocomb.guard.harvest.git.folders import Repository
@@ -113,7 +114,8 @@ class Case(ExitStack):
     def _history(self, repository: Repository) -> History:
         if repository.folder not in self._histories:
             # Beside the harvest, and not in /tmp, which may be memory: packs are copied there.
-            scratch = self.enter_context(TemporaryDirectory(".git", dir=self.harvest.contents.pack.parent))
+            scratch = Path(mkdtemp(".git", dir=self.harvest.contents.pack.parent))
+            self.callback(remove_tree, scratch)
             most = in_bytes(self.context.contract.limits.disk)
-            self._histories[repository.folder] = History(self.harvest, repository, Path(scratch), most)
+            self._histories[repository.folder] = History(self.harvest, repository, scratch, most)
         return self._histories[repository.folder]
