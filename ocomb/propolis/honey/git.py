@@ -35,9 +35,10 @@ def locate(honey: Path) -> Site:
     """An outside git folder counts only if it points back: a harvest could have written `.git`."""
     with suppress(OSError, ValueError, RuntimeError):
         own = _pointer(honey / ".git", rb"\Agitdir: (.*)")
-        if own.is_relative_to(honey):
+        linked = own.parent.name == "worktrees"
+        if own.is_relative_to(honey) or honey.is_relative_to(own.parent.parent if linked else own):
             return Site(honey)
-        if own.parent.name == "worktrees" and _pointer(own / "gitdir", rb"(.*)") == honey / ".git":
+        if linked and _pointer(own / "gitdir", rb"(.*)") == honey / ".git":
             return Site(honey, own.parent.parent, b".git/worktrees/" + os.fsencode(own.name))
         if _pointer(own / "config", rb'\n\s*worktree = "?([^"\n]*)') == honey:
             return Site(honey, own)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from ocomb.propolis.honey import git
 from ocomb.propolis.honey.harvest import Site
-from ocomb.propolis.honey.tree import Tree, join, libc, parent
+from ocomb.propolis.honey.tree import Tree, join, libc, parent, within
 
 IN_ATTRIB, IN_MOVE, IN_CREATE, IN_DELETE = 0x4, 0xC0, 0x100, 0x200
 IN_UNMOUNT, IN_Q_OVERFLOW, IN_ISDIR = 0x2000, 0x4000, 0x4000_0000
@@ -128,7 +128,7 @@ class Survey:
         """The folders to list again and the trees to forget, or None for everything."""
         if self._inotify < 0 or os.fstat(honey.folder(b"")).st_ino != self.folders[b""].inode:
             return None
-        changed, replaced = set(), set()
+        changed, replaced = set[bytes](), set[bytes]()
         for watch, mask, name in self._events():
             if mask & (IN_Q_OVERFLOW | IN_UNMOUNT):
                 return None
@@ -176,6 +176,8 @@ class Survey:
         self._watch(folder, path)
         with os.scandir(folder) as found:
             names = {os.fsencode(entry.name): entry.is_dir(follow_symlinks=False) for entry in found}
+        if self.site.common and b".git" in names and within(path, {b".git"}):
+            raise PermissionError("another work tree, kept in the common git folder")
         if not path and self.site.common:
             names[b".git"] = True
         notable = dict(self._notice(path, names))

@@ -1,0 +1,159 @@
+"""All or nothing, through SIGKILL and full disks."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from yard import Yard, sh, snapshot
+
+from ocomb.errors import BadSettings
+from ocomb.files import remove_tree
+from ocomb.propolis.honey import Honey, landing
+
+START = "echo 1 >edit; echo 2 >gone; echo 3 >f; mkdir d r; echo 4 >d/x; echo 5 >r/x; chmod 555 r"
+WORK = "echo new >edit; rm -r gone f d; mkdir f; echo in >f/x; ln -s f d; chmod 750 r; echo 6 >r/x"
+EFFECTS = {os.mkdir, os.rename, os.replace, os.unlink, os.rmdir, os.chmod, os.write, os.symlink}
+
+
+def killed_at(step, work):
+    """Run `work` in a child that is killed just before its nth change to the disk. True if it got that far."""
+    if pid := os.fork():
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        assert code in (0, -signal.SIGKILL)
+        return code != 0
+    steps = itertools.count()
+
+    def watch(frame, event, function):
+        renames = event == "call" and frame.f_code is landing._renameat2.__code__
+        if (renames or (event == "c_call" and function in EFFECTS)) and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    try:
+        sys.setprofile(watch)
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+@pytest.fixture
+def held(tmp_path):
+    """Makes afresh a honey with held work."""
+    model = Yard(tmp_path / "model/honey", tmp_path / "model/store")
+    model.keeper(START)
+    harvest = model.cycle(WORK)
+
+    def fresh():
+        remove_tree(tmp_path / "run")
+        folder = shutil.copytree(tmp_path / "model", tmp_path / "run", symlinks=True)
+        honey = Honey(folder / "honey", folder / "store")
+        return honey, lambda: honey.land(honey.load(harvest.id))
+
+    return fresh
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("flags", ["renameat2", "plain renames"])
+def test_killed_at_every_step_of_landing_and_of_recovery(held, monkeypatch, flags):
+    if flags == "plain renames":
+        monkeypatch.setattr(landing, "RENAME_EXCHANGE", 1 << 20)
+        monkeypatch.setattr(landing, "RENAME_NOREPLACE", 1 << 20)
+    honey, land = held()
+    before = snapshot(honey.folder)
+    land()
+    after, outcomes = snapshot(honey.folder), []
+    for step in itertools.count():
+        honey, land = held()
+        if not killed_at(step, land):
+            break
+        torn = snapshot(honey.folder).get("edit") == after["edit"] and "gone" in snapshot(honey.folder)
+        for again in itertools.count() if torn else ():
+            if not killed_at(again, honey.recover):
+                break
+        honey.recover()
+        outcomes.append("landed" if honey.landed("c0").changes else "torn" if torn else "held")
+        assert snapshot(honey.folder) == (after if outcomes[-1] == "landed" else before), step
+        land()
+        assert snapshot(honey.folder) == after
+    assert all(outcomes.count(outcome) > 3 for outcome in ("held", "torn", "landed"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_edit_between_the_crash_and_the_next_start_is_kept(held):
+    for step in itertools.count():
+        honey, land = held()
+        if not killed_at(step, land):
+            break
+        edited = [honey.folder / "edit", honey.folder / ("f/mine" if (honey.folder / "f").is_dir() else "f")]
+        for path in edited:
+            path.write_text("keeper")
+        honey.recover()
+        assert [path.read_text() for path in edited] == ["keeper", "keeper"], step
+        assert not list(honey.folder.glob("**/.ocomb-*"))
+
+
+def on_small_disk(tmp_path, mount_point, scenario):
+    """Run a function of this file with a tmpfs of 1 MiB at `mount_point`."""
+    (tmp_path / mount_point).mkdir(parents=True)
+    call = f"import sys, pathlib, test_failures; test_failures.{scenario.__name__}(pathlib.Path(sys.argv[1]))"
+    here = Path(__file__).parent
+    mount = ["bwrap", "--dev-bind", "/", "/", "--size", str(1 << 20), "--tmpfs", tmp_path / mount_point]
+    environment = os.environ | {"PYTHONPATH": f"{here}:{here.parent}"}
+    subprocess.run([*mount, sys.executable, "-c", call, tmp_path], env=environment, check=True)
+
+
+def fill_and_land(folder, filler):
+    yard = Yard(folder / "honey", folder / "store")
+    yard.keeper(START)
+    harvest = yard.cycle(WORK + "; head -c 100000 /dev/zero >zeros")
+    before, failures = yard.snapshot(), 0
+    sh(folder, f"cat /dev/zero >{filler} || true")
+    while yard.honey.load(harvest.id).changes:
+        try:
+            yard.honey.land(harvest)
+        except Exception as error:
+            assert "No space left" in error.message
+            assert {path: it for path, it in yard.snapshot().items() if path != "filler"} == before
+            failures += 1
+            sh(folder, f"truncate -s -4K {filler}")
+    assert failures > 1
+    sh(folder, f"rm {filler}; test -s honey/zeros")
+    yard.undo(harvest)
+    assert yard.snapshot() == before
+
+
+def full_honey(folder):
+    fill_and_land(folder, "honey/filler")
+
+
+def full_store(folder):
+    fill_and_land(folder, "store/.filler")
+
+
+def mount_beneath(folder):
+    yard = Yard(folder / "honey", folder / "store")
+    yard.keeper("echo 1 >f; echo 2 >volume/f; touch volume/.env")
+    assert yard.stage().copied
+    yard.land("test ! -e volume/.env; mv f volume/g; mv volume/f g")
+    assert yard.keeper("cat g volume/g") == "2\n1\n"
+
+
+@pytest.mark.parametrize(
+    ("mount_point", "scenario"),
+    [("honey", full_honey), ("store", full_store), ("honey/volume", mount_beneath)],
+)
+def test_on_two_file_systems(tmp_path, mount_point, scenario):
+    on_small_disk(tmp_path, mount_point, scenario)
+
+
+def test_a_record_of_another_version_is_refused(held):
+    honey, land = held()
+    record = honey.store / "c0/record"
+    record.write_bytes(record.read_bytes().replace(b"version\x01", b"version\x02"))
+    with pytest.raises(BadSettings):
+        land()

@@ -1,0 +1,169 @@
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from yard import REPOSITORY, Yard, paths, sh
+
+from ocomb.errors import Conflict
+from ocomb.propolis.honey import git, landing
+
+COMMIT = "echo bee >a; git commit -qam bee"
+REFRESH = "touch -d 2001-01-01 b; git status -s"
+SOUND = "git fsck --no-dangling 2>&1; git status -s; git log --format=%s"
+
+
+def test_a_commit_lands_and_undo_puts_the_branch_back(repository):
+    harvest = repository.land(COMMIT)
+    assert repository.keeper(SOUND) == "bee\nfirst\n"
+    repository.keeper("git branch later; " + REFRESH)
+    undone = repository.undo(harvest)
+    assert repository.keeper(f"{SOUND}; git show later:a") == "first\nbee\n"
+    repository.undo(undone)
+    assert repository.keeper(SOUND) == "bee\nfirst\n"
+
+
+@pytest.mark.parametrize("later", ["git commit -q --allow-empty -m later", "git pack-refs --all"])
+def test_undo_refuses_once_the_branch_has_moved_or_been_packed(repository, later):
+    harvest = repository.land("git switch -qc new; " + COMMIT)
+    repository.keeper(later)
+    kept = repository.snapshot()
+    with pytest.raises(Conflict):
+        repository.undo(harvest)
+    assert repository.snapshot() == kept
+
+
+def test_gc_lands_and_is_undone(repository):
+    harvest = repository.land(COMMIT + "; git gc -q")
+    assert repository.keeper(SOUND) == "bee\nfirst\n"
+    repository.undo(harvest)
+    assert repository.keeper(SOUND) == "first\n"
+
+
+def test_undoing_an_init_leaves_no_repository(yard):
+    yard.undo(yard.land(REPOSITORY))
+    assert yard.snapshot() == {}
+
+
+def test_a_refreshed_index_is_no_change(repository):
+    assert repository.cycle(REFRESH, meanwhile="echo keeper >a; git commit -qam keeper").changes == ()
+
+
+def test_nor_is_it_a_conflict(repository):
+    harvest = repository.cycle(COMMIT, meanwhile=REFRESH)
+    repository.keeper(REFRESH.replace("2001", "2002"))
+    repository.honey.land(harvest)
+    assert repository.keeper(SOUND) == "bee\nfirst\n"
+
+
+@pytest.mark.parametrize(
+    ("other", "status"), [("echo 2 >b; git status", " M b\n"), ("git mv b moved", "R  b -> moved\n")]
+)
+def test_two_cycles_land_if_only_one_commits(repository, other, status):
+    harvests = [repository.cycle(COMMIT), repository.cycle(other)]
+    for harvest in harvests:
+        repository.honey.land(harvest)
+    assert repository.keeper(SOUND) == status + "bee\nfirst\n"
+    repository.undo(harvests[0])
+    assert repository.keeper(SOUND) == status + "first\n"
+
+
+@pytest.mark.parametrize("other", ["echo 2 >b; git commit -qam other", "git rm -q --cached a"])
+def test_two_commits_conflict_as_do_two_ways_to_stage_a_file(repository, other):
+    second = repository.cycle(other)
+    repository.land(COMMIT)
+    assert repository.honey.conflicts(second)
+
+
+def test_held_commits_continue_with_what_the_keeper_staged(repository):
+    first = repository.cycle(COMMIT)
+    repository.keeper("echo keeper >k; git add k")
+    repository.land("echo 2 >b; git commit -qm second b", base=first.id)
+    assert repository.keeper(SOUND) == "A  k\nsecond\nbee\nfirst\n"
+
+
+def test_a_lock_never_lands_and_the_keepers_is_respected(repository, monkeypatch):
+    harvest = repository.cycle(COMMIT + "; touch .git/HEAD.lock")
+    assert ".git/HEAD.lock" not in paths(harvest)
+    monkeypatch.setattr(landing, "LOCK_PATIENCE", 0)
+    repository.keeper("touch .git/index.lock")
+    with pytest.raises(Conflict, match=r"git holds \.git/index\.lock"):
+        repository.honey.land(harvest)
+    repository.keeper("rm .git/index.lock")
+    repository.honey.land(harvest)
+
+
+@pytest.mark.parametrize(
+    ("setup", "folder", "own"),
+    [
+        ("git worktree add -q ../linked", "linked", b".git/worktrees/linked"),
+        (
+            "git init -q ../top; cd ../top; git -c protocol.file.allow=always submodule -q add ../honey sub",
+            "top/sub",
+            b".git",
+        ),
+    ],
+)
+def test_a_worktree_or_submodule_as_the_honey(repository, tmp_path, setup, folder, own):
+    repository.keeper(f"echo tracked >test.pem; git add .; git commit -q --amend -m first; {setup}")
+    linked = Yard(tmp_path / folder, tmp_path / "store", repository.copy)
+    held = linked.cycle("test -e test.pem; " + COMMIT, meanwhile=REFRESH)
+    assert linked.keeper(SOUND) == "first\n"
+    assert held.site.git_folder == own
+    assert {"a", own.decode() + "/index"} <= set(paths(held))
+    harvest = linked.land("git commit -q --allow-empty -m more; rm .git", base=held.id)
+    assert linked.keeper(SOUND) == "more\nbee\nfirst\n"
+    linked.undo(harvest)
+    assert linked.keeper(SOUND) == "first\n"
+
+
+def test_a_git_file_cannot_bring_in_a_strangers_repository(repository, tmp_path):
+    repository.keeper("git worktree add -q ../linked")
+    for number, target in enumerate([".git", ".git/worktrees/linked"]):
+        other = Yard(tmp_path / f"other{number}", tmp_path / f"store{number}")
+        other.keeper(f"echo gitdir: {repository.folder}/{target} >.git; git log")
+        assert [mount.target for mount in other.stage().mounts] == [other.folder]
+
+
+def test_no_program_of_the_repository_runs(repository, tmp_path):
+    repository.keeper(f"echo 1 >.env; git config core.fsmonitor 'touch {tmp_path}/ran;'")
+    repository.undo(repository.land("echo bee >a; git -c core.fsmonitor=false commit -qam bee"))
+    assert not (tmp_path / "ran").exists()
+    repository.keeper("git status")
+    assert (tmp_path / "ran").exists()
+
+
+files = st.sets(st.sampled_from(["a", "a.b", "ab/c", "ab/cd", "é\n", "z" * 200, "y" * 200 + "/x"]))
+
+
+@settings(max_examples=20, derandomize=True, database=None, deadline=None)
+@given(
+    ours=files, theirs=files, version=st.sampled_from([2, 4]), algorithm=st.sampled_from(["sha1", "sha256"])
+)
+def test_git_reads_a_merged_index_as_if_it_had_done_both(tmp_path_factory, ours, theirs, version, algorithm):
+    folder = tmp_path_factory.mktemp("index")
+    index = folder / ".git/index"
+    sh(folder, f"git init -q --object-format={algorithm}; git config index.version {version}; >0; git add 0")
+
+    def add(names, *options):
+        for name in names:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(name)
+        subprocess.run(["git", "update-index", "--add", *options, "0", *names], cwd=folder, check=True)
+        return index.read_bytes()
+
+    base, mine = index.read_bytes(), add(ours)
+    index.write_bytes(base)
+    sh(folder, "git update-index --skip-worktree 0")
+    merged = git.merge_index(base, mine, add(theirs))
+    add(ours)
+    expected = sh(folder, "git ls-files -sv")
+    index.write_bytes(merged)
+    assert sh(folder, "git fsck 2>/dev/null; git ls-files -sv") == expected
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(version=st.integers(1, 5), count=st.sampled_from([0, 1, 3, 2**32 - 1]), rest=st.binary(max_size=300))
+def test_a_broken_index_is_merely_unreadable(version, count, rest):
+    index = git.parse_index(b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + rest)
+    assert index is None or len(index.lines) <= count
