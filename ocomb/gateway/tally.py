@@ -95,7 +95,7 @@ class _Event(Struct):
         if isinstance(self.response, _Part) and self.response.usage:
             return self.response.usage.tokens(), True
         if self.usage_metadata:
-            return self.usage_metadata.tokens(), all(each.finish_reason for each in self.candidates)
+            return self.usage_metadata.tokens(), any(each.finish_reason for each in self.candidates)
         return Tokens(self.prompt_eval_count, self.eval_count), True
 
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import socket
 import sqlite3
+import ssl
 import subprocess
 import sys
 
@@ -275,6 +276,19 @@ async def test_an_upstream_that_is_down_is_named_and_free(open_door):
         answer = await cell.model("/v1/messages", json=ASK)
     assert (answer.status, cell.meter.charges) == (502, [])
     assert await message_of(answer) == f"ocomb: cannot reach {address}: Connection refused"
+
+
+async def test_the_key_is_not_sent_to_an_upstream_with_a_false_certificate(open_door, upstream, tmp_path):
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -out c -keyout k"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(tmp_path / "c", tmp_path / "k")
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(web.Server(upstream.handle), "127.0.0.1", 0, ssl=tls) as server:
+        cell = open_door(url=f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        answer = await cell.model("/v1/messages", json=ASK)
+    assert (answer.status, upstream.seen) == (502, [])
+    assert "certificate" in await message_of(answer)
 
 
 @pytest.mark.parametrize("compressed", [False, True])
