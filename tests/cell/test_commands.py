@@ -51,9 +51,10 @@ words = st.text(st.sampled_from("ab '\"\\$`{}()#;&|<>*?~=!\n\t-é\udcff"), max_s
 @given(st.lists(words, max_size=4), words)
 def test_the_gate_passes_every_word_as_it_is(arguments, value):
     argv = ["/bin/sh", "-c", 'printf "%s\\0" "$V" "$@"', "sh", *arguments]
-    script = gate.script(Plan("c", "none", Doors(), argv, Path("/"), {"V": value}, (), Limits(), (0, 1, 2)))
     ours, theirs = socket.socketpair()
     with ours, theirs:
+        stdio = (ours.fileno(),) * 3
+        script = gate.script(Plan("c", "none", Doors(), argv, Path("/"), {"V": value}, (), Limits(), stdio))
         ours.send(b"go\n")
         wiring = f'exec 3<&{theirs.fileno()} 4<&0 5>&1 6>&2 sh -c "$0"'
         said = processes.run(["bash", "-c", wiring, script], pass_fds=[theirs.fileno()]).stdout
@@ -182,7 +183,8 @@ async def test_without_walls_paths_lead_to_the_host_s(lab):
 
 ECHO = """
 import socket, sys
-server = socket.create_server((sys.argv[1], int(sys.argv[2])), family=socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET)
+family = socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET
+server = socket.create_server((sys.argv[1], int(sys.argv[2])), family=family)
 print("ready", flush=True)
 visitor = server.accept()[0]
 visitor.sendall(visitor.makefile("rb").read().upper())

@@ -109,6 +109,25 @@ async def test_the_disk_limit_counts_only_what_this_cell_wrote(lab):
     assert (await cell.wait()).cut_short == ""
 
 
+FILL = """
+import sys
+from pathlib import Path
+from ocomb.propolis.cell.gauges import Disk
+from ocomb.propolis.mounts import Bind
+small = Path(sys.argv[1])
+disk = Disk([Bind(small, small, writable=True)], "20G", nurse=0)
+for name in "ab":
+    (small / name).write_bytes(bytes(4 << 20))
+    print(disk.needs_walk(routine=False), disk.walk())
+"""
+
+
+def test_a_cell_is_ended_before_it_fills_a_small_disk(tmp_path):
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=10M small "$0" && exec "$@"', tmp_path]
+    said = subprocess.check_output([*mount, sys.executable, "-c", FILL, tmp_path], text=True)
+    assert said.splitlines() == ["False ", "True it was about to fill the disk"]
+
+
 @either_way
 async def test_temporary_files_are_bounded_without_a_cgroup_too(lab):
     result = await lab.run("df --output=size /tmp /var/tmp /dev/shm -h", limits={"memory": "1G"})

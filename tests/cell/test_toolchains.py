@@ -30,8 +30,8 @@ def keeper(tmp_path):
 async def test_toolchains_work_without_their_credentials(lab, keeper):
     mounts, search, env = toolchains.provide(toolchains.find(keeper))
     env["PATH"] = os.pathsep.join([*search, SYSTEM_PATH])
-    command = f"""python; node; cargo; uv; $PYENV_ROOT/versions/*/bin/python; $RUSTUP_HOME/toolchains/*/bin/rustc
-        $UV_PYTHON_INSTALL_DIR/*/bin/python; grep -rh hush {keeper}"""
+    command = f"""python; node; cargo; uv; $PYENV_ROOT/versions/*/bin/python
+        $RUSTUP_HOME/toolchains/*/bin/rustc; $UV_PYTHON_INSTALL_DIR/*/bin/python; grep -rh hush {keeper}"""
     said = (await lab.run(command, mounts=mounts, env=env)).out.split()
     assert sorted(said) == sorted(set(PROGRAMS) - set(PROGRAMS[2:4]))
     assert (await lab.run(command, env=env, enclosure="none")).out.count("hush") == len(SECRETS)

@@ -18,8 +18,10 @@ from ocomb.propolis.mounts import HOME, Bind, Data
 CONNECT = """
 import socket, sys
 for address in sys.argv[1:]:
-    family, to = (socket.AF_INET, ("127.0.0.1", int(address))) if address.isdigit() else (socket.AF_UNIX, address)
-    print(socket.socket(family).connect_ex(to.replace("@", "\\0") if "@" in to else to) == 0)
+    if address.isdigit():
+        print(socket.socket().connect_ex(("127.0.0.1", int(address))) == 0)
+    else:
+        print(socket.socket(socket.AF_UNIX).connect_ex(address.replace("@", "\\0")) == 0)
 """
 
 
@@ -106,13 +108,14 @@ from ocomb.propolis.mounts import Bind
 
 async def main(shown, *argv):
     os.chdir(shown)
-    servers = [socket.create_server(f"{place}/s", family=socket.AF_UNIX) for place in (".", "plain", "mounted")]
+    servers = [socket.create_server(path, family=socket.AF_UNIX) for path in ("s", "plain/s", "mounted/s")]
     Path("mounted/file").write_text("beneath\\n")
     cells = Cells("lab", None)
     for enclosure in ("bwrap", "none"):
         doors, mounts = cells.doors(enclosure), [Bind(Path(shown), Path(shown))]
         env = {"PATH": "/usr/bin:/bin"}
-        cell = await cells.build(Plan("c", enclosure, doors, argv, Path(shown), env, mounts, Limits(), (0, 1, 2)))
+        plan = Plan("c", enclosure, doors, argv, Path(shown), env, mounts, Limits(), (0, 1, 2))
+        cell = await cells.build(plan)
         cell.go()
         await cell.wait()
     await cells.close()
@@ -133,6 +136,38 @@ def test_a_folder_with_a_mount_beneath_shows_its_files_and_no_socket(tmp_path):
         [*mount, sys.executable, "-c", MOUNT_BENEATH, tmp_path, "sh", "-c", probe, CONNECT]
     )
     assert said.split() == b"beside beneath 1000 False False False  beside beneath 0 True True True".split()
+
+
+AS_ROOT = """
+import asyncio, os, sys
+from pathlib import Path
+from ocomb.hive.contract import Limits
+from ocomb.propolis.cell.builder import Cells
+from ocomb.propolis.cell.plan import Plan
+
+async def main(*argv):
+    cells, stdio = Cells("lab", None), (os.open(os.devnull, os.O_RDONLY), 1, 2)
+    for enclosure in ("bwrap", "none"):
+        plan = Plan("c", enclosure, cells.doors(enclosure), argv, Path("/"), {}, (), Limits(), stdio)
+        cell = await cells.build(plan)
+        cell.go()
+        await cell.wait()
+    await cells.close()
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+WITHIN_REACH = """
+import os
+parent = f"/proc/{os.getppid()}"
+paths = ("/dev/null", "/dev/stdin", "/proc/cpuinfo", f"{parent}/exe", f"{parent}/fd/0")
+print(sum(not os.statvfs(path).f_flag & os.ST_RDONLY and os.stat(path).st_nlink > 0 for path in paths))
+"""
+
+
+def test_root_s_cell_reaches_no_file_of_the_host_on_a_writable_mount():
+    """The owner of a file needs no capability to change its mode."""
+    argv = ["unshare", "-r", sys.executable, "-c", AS_ROOT, "/usr/bin/python3", "-ISc", WITHIN_REACH]
+    assert subprocess.check_output(argv).split() == [b"0", b"4"]
 
 
 async def test_the_only_network_is_a_loopback_with_the_doors(lab):

@@ -19,6 +19,8 @@ from ocomb.propolis.cell.running import Cell
 from ocomb.propolis.cell.scope import Cgroup
 from ocomb.propolis.cell.usher import Nurse, Usher
 
+_PATIENCE = 300
+
 Post = tuple[Nurse, Cgroup]
 
 
@@ -108,11 +110,12 @@ class Cells:
 
 async def _carry_out(nurse: Nurse, order: Order, plan: Plan) -> tuple[object, list[int]]:
     nurse.tell(order, plan.stdio)
-    answer, fds = await nurse.hear()
-    if answer != "renames":
-        return answer, fds
-    renames.serve(fds[0])
-    return await nurse.hear()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE):
+            while (heard := await nurse.hear())[0] == "renames":
+                renames.serve(heard[1][0])
+            return heard
+    raise Unavailable(f"the cell was not ready after {_PATIENCE} s", "does each of its folders answer?")
 
 
 def _failure(answer: object, excess: str) -> Refusal:

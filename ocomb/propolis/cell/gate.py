@@ -17,7 +17,7 @@ COMMAND = ("/bin/sh", "-c", f". /proc/self/fd/{FILE_FDS[0]}", "ocomb")
 _SCRIPT = """\
 setsid=$(command -v setsid) || {{ echo 'setsid was not found' >&2; exit 125; }}
 echo >&{gate} && read -r word <&{gate} && [ "$word" = go ] || exit 125
-exec <&{stdio[0]} >&{stdio[1]} 2>&{stdio[2]} {closings}
+exec {streams} {closings}
 cd {cwd} || exit 125
 set -- "$setsid" {terminal} -- {argv}
 unset setsid word HOME HOSTNAME LC_ALL OLDPWD PATH PWD SHLVL TERM container
@@ -36,7 +36,7 @@ def script(plan: Plan) -> bytes:
             raise BadInput(f"{name!r} cannot name an environment variable", "use letters, digits and `_`")
     text = _SCRIPT.format(
         gate=GATE_FD,
-        stdio=STDIO_FDS,
+        streams=" ".join(_stream(number, fd) for number, fd in enumerate(plan.stdio)),
         closings=" ".join(f"{fd}>&-" for fd in (GATE_FD, *STDIO_FDS, *FILE_FDS)),
         cwd=quote(str(plan.cwd)),
         terminal="-c" if plan.terminal else "",
@@ -47,3 +47,9 @@ def script(plan: Plan) -> bytes:
     if "\0" in text:
         raise BadInput("a command and its environment cannot hold a NUL character")
     return os.fsencode(text)
+
+
+def _stream(number: int, fd: int) -> str:
+    """The host's /dev/null is swapped for the cell's, whose mode not even root can change."""
+    is_null = os.path.samestat(os.fstat(fd), os.stat(os.devnull))
+    return f"{number}<>/dev/null" if is_null else f"{number}>&{STDIO_FDS[number]}"

@@ -8,8 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ocomb.hive.contract import in_bytes
 from ocomb.propolis.cell.nurse import children
 from ocomb.propolis.mounts import Bind, Mount, Overlay
+
+NEARLY_FULL = 1 << 30
 
 
 def descendants(pid: int) -> list[int]:
@@ -45,14 +48,14 @@ def tally(pids: Sequence[int]) -> tuple[int, float, int]:
 
 
 class Disk:
-    """Whether a cell has written more than `limit` bytes.
+    """Whether a cell has written more than its limit, or more than a nearly full disk has left.
 
     Users get no quotas, and walking the files is dear. But a cell cannot have written more than
     its file systems have filled, unless others deleted meanwhile. So it walks when they have
     filled enough to matter, and otherwise for a hundredth of the time at most.
     """
 
-    def __init__(self, mounts: Sequence[Mount], limit: int, nurse: int) -> None:
+    def __init__(self, mounts: Sequence[Mount], limit: str, nurse: int) -> None:
         self._folders = [mount.source for mount in mounts if isinstance(mount, Bind) and mount.writable]
         self._folders += [mount.upper for mount in mounts if isinstance(mount, Overlay) and mount.upper]
         self._limit = limit
@@ -62,12 +65,14 @@ class Disk:
         self._written = 0
         self._next_walk = time.monotonic() + 2
 
-    def may_be_over(self) -> bool:
-        filled = self._free_at_walk - self._free()
-        return self._written + filled > self._limit or time.monotonic() > self._next_walk
+    def needs_walk(self, *, routine: bool) -> bool:
+        free = self._free()
+        if self._verdict(self._written + self._free_at_walk - free, free):
+            return True
+        return routine and time.monotonic() > self._next_walk
 
-    def is_over(self) -> bool:
-        """This one blocks."""
+    def walk(self) -> str:
+        """Why the cell must end, if it must. This blocks."""
         started, self._free_at_walk = time.monotonic(), self._free()
         sizes = {}
         try:
@@ -79,14 +84,19 @@ class Disk:
             # A cell that hides a folder from the walk answers for all that the disk has lost.
             self._written = max(sum(sizes.values()), self._free_at_start - self._free_at_walk)
         self._next_walk = time.monotonic() + max(2, 100 * (time.monotonic() - started))
-        return self._written > self._limit
+        return self._verdict(self._written, self._free_at_walk)
+
+    def _verdict(self, written: int, free: int) -> str:
+        if written > in_bytes(self._limit):
+            return f"it reached its disk limit of {self._limit}"
+        return "it was about to fill the disk" if self._folders and free < min(written, NEARLY_FULL) else ""
 
     def _free(self) -> int:
         free = {}
         for folder in self._folders:
             with suppress(OSError):
                 found = os.statvfs(folder)
-                free[found.f_fsid] = found.f_bfree * found.f_frsize
+                free[found.f_fsid] = found.f_bavail * found.f_frsize
         return sum(free.values())
 
     def _files(self) -> Iterator[os.stat_result]:

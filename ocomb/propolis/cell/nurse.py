@@ -17,6 +17,7 @@ overlay syncs a whole file system.
 Both ends are ocomb's own and no cell can reach either, so they speak pickle.
 """
 
+import errno
 import fcntl
 import os
 import pickle
@@ -24,6 +25,7 @@ import select
 import signal
 import socket
 import struct
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -97,7 +99,7 @@ def usher() -> None:
     daemon = socket.socket(fileno=0)
     while fds := receive(daemon)[1]:
         if os.fork() == 0:
-            os.dup2(os.open(os.devnull, os.O_RDONLY), daemon.detach())
+            os.dup2(memory_file(b""), daemon.detach())
             _Nurse(socket.socket(fileno=fds[0])).serve()
         os.close(fds[0])
 
@@ -125,6 +127,8 @@ class _Nurse:
                     send(self._daemon, self._oversee(*request))
                     while receive(self._daemon)[0]:
                         pass
+        except Exception:
+            sys.excepthook(*sys.exc_info())
         finally:
             os._exit(0)
 
@@ -135,6 +139,8 @@ class _Nurse:
         except Refusal as refusal:
             return refusal
         except OSError as error:
+            if error.errno == errno.ENOSYS:
+                return _failure("it needs the mount calls of Linux 5.12")
             where = f"{harmless(str(error.filename))}: " if error.filename else ""
             return _failure(f"{where}{error.strerror}")
         finally:
@@ -168,12 +174,17 @@ class _Nurse:
         given = [stdio[0] if order.console else complaints, complaints, self._gate_inside.fileno(), *stdio]
         given += map(memory_file, order.files)
         aside = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for fd in given]
+        program = order.argv[0]
+        if os.getuid() == 0 and order.mounts is not None:
+            # Root's cell owns whatever /proc/1/exe leads to (CVE-2019-5736), so let that be a copy.
+            copy = fcntl.fcntl(memory_file(Path(program).read_bytes()), fcntl.F_DUPFD_CLOEXEC, 10)
+            program = f"/proc/self/fd/{copy}"
         # When memory runs out, the kernel is to pick the cell rather than its nurse or the daemon.
         score = Path("/proc/self/oom_score_adj")
         usual = score.read_bytes()
         score.write_bytes(b"1000")
         self._enclosure = os.posix_spawn(
-            order.argv[0],
+            program,
             list(order.argv),
             order.env,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(aside, 1)],

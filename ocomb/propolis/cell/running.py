@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 
-from ocomb.hive.contract import in_bytes, in_seconds
+from ocomb.hive.contract import in_seconds
 from ocomb.propolis import renames
 from ocomb.propolis.cell import gauges, ports
 from ocomb.propolis.cell.plan import Ending, Plan, Usage
@@ -42,7 +42,7 @@ class Cell:
         self._nurse = nurse
         self._cgroup = cgroup
         self._afterwards = afterwards
-        self._disk = gauges.Disk(plan.mounts, in_bytes(plan.limits.disk), nurse.pid)
+        self._disk = gauges.Disk(plan.mounts, plan.limits.disk, nurse.pid)
         self._started = False
         self._frozen = False
         self._seconds = 0.0
@@ -155,7 +155,7 @@ class Cell:
                 self._gone = True
                 while self._wishes:
                     self._grant([])
-            self._cut_short = self._cut_short or await self._excess()
+            self._cut_short = self._cut_short or await self._excess(routine=False)
             if not isinstance(exit_code, int):
                 await self._kill_unattended()
                 exit_code = 128 + SIGKILL
@@ -184,18 +184,15 @@ class Cell:
         while True:
             await asyncio.sleep(_CHECK_EVERY)
             self._peak_memory = max(self._peak_memory, self._cgroup.number("memory.current") or 0)
-            if reason := await self._excess():
+            if reason := await self._excess(routine=True):
                 return self._kill(reason)
             if allowed and self._elapsed() >= in_seconds(allowed):
                 await self.stop(f"it reached its time limit of {allowed}")
 
-    async def _excess(self) -> str:
-        limits = self.plan.limits
-        if excess := self._cgroup.excess(limits):
+    async def _excess(self, *, routine: bool) -> str:
+        if excess := self._cgroup.excess(self.plan.limits):
             return excess
-        if self._disk.may_be_over() and await asyncio.to_thread(self._disk.is_over):
-            return f"it reached its disk limit of {limits.disk}"
-        return ""
+        return await asyncio.to_thread(self._disk.walk) if self._disk.needs_walk(routine=routine) else ""
 
 
 def _adopt(fd: int) -> socket.socket:

@@ -1,0 +1,94 @@
+"""Cells through the installed command."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from hives import until
+
+
+def daemonise(hive):
+    return f"setsid -f sh -c 'while :; do sleep 9; done' {hive.name}-daemon >/dev/null 2>&1"
+
+
+def left_over(hive):
+    return subprocess.run(["pgrep", "-f", f"{hive.name}-daemon$"], capture_output=True).stdout
+
+
+def test_list_freeze_thaw_and_stop(hive):
+    assert hive.json("cell", "list") == []
+    run = hive.start(f"echo draft >draft; {daemonise(hive)}")
+    (cell,) = hive.json("cell", "list")
+    assert (cell["bee"], cell["enclosure"], cell["usage"]["frozen"]) == ("keeper", "bwrap", False)
+    assert cell["usage"]["memory"] > 0 and cell["usage"]["tasks"] >= 3
+    listed = hive.ocomb("cell", "list")
+    assert ("not enforced" in listed.stderr) == ("cpu" not in cell["enforced"])
+
+    hive.ocomb("cell", "freeze", cell["id"])
+    until(lambda: "frozen" in hive.ocomb("cell", "list").stdout)
+    hive.ocomb("cell", "thaw", "last")
+    assert "flying" in hive.ocomb("cell", "list").stdout
+
+    until(lambda: left_over(hive))
+    hive.ocomb("cell", "freeze", "last")
+    hive.ocomb("cell", "stop", cell["id"])
+    assert not left_over(hive) and hive.json("cell", "list") == []
+    assert "the keeper stopped it" in run.communicate()[1]
+    assert not (hive.honey / "draft").exists()
+    for action in ("freeze", "thaw", "stop"):
+        refused = hive.ocomb("cell", action, cell["id"], check=False)
+        assert refused.returncode == 66 and "has no cell in flight" in refused.stderr
+
+
+@pytest.mark.parametrize("how", ["stopped", "killed"])
+def test_a_frozen_cell_does_not_outlive_its_hive(hive, how):
+    def scopes():
+        return subprocess.check_output(
+            ["systemctl", "--user", "--no-legend", "list-units", f"ocomb-{hive.name}-*"]
+        )
+
+    run = hive.start(daemonise(hive))
+    until(lambda: left_over(hive))
+    hive.ocomb("cell", "freeze", "last")
+    assert scopes()
+    if how == "stopped":
+        subprocess.run(["systemctl", "--user", "stop", hive.unit], check=True)
+        assert not left_over(hive)
+        assert "the hive was stopped" in run.stderr.read()
+    else:
+        os.kill(hive.pid(), signal.SIGKILL)
+    until(lambda: not left_over(hive) and not scopes())
+    run.communicate()
+    assert run.returncode != 0
+
+
+@pytest.mark.parametrize(("enclosure", "walls"), [("podman", "podman"), ("none", "unprotected")])
+def test_work_lands_from_the_other_enclosures(hive, enclosure, walls):
+    hive.configure(enclosure=enclosure)
+    run = hive.start("git mv src lib; git commit -qm Move; echo kept >~/note")
+    assert walls in hive.ocomb("cell", "list").stdout
+    assert (hive.honey / "src").exists()
+    said = run.finish()
+    assert run.returncode == 0, said
+    assert (hive.honey / "lib/app.py").exists(), said
+    assert Path(hive.root, ".home/keeper/note").read_text() == "kept\n"
+
+
+@pytest.mark.vm
+def test_the_daemon_outlives_a_cycle_that_reaches_a_limit(hive):
+    hive.add_shell_bee("mia")
+    hive.configure("mia", limits={"memory": "128M", "tasks": 50})
+    run = hive.start("true", "--bee", "mia")
+    daemon = hive.pid()
+    assert hive.json("cell", "list")[0]["enforced"] == {
+        "memory": 128 << 20,
+        "swap": 0,
+        "cpu": 200,
+        "tasks": 50,
+    }
+    assert "it reached its memory limit of 128M" in run.finish("python3 -c 'bytes([1]) * (1 << 28)'")[1]
+    crowd = hive.sh("for each in $(seq 80); do sleep 600 & done", "--bee", "mia", check=False)
+    assert "it reached its limit of 50 tasks" in crowd.stderr
+    assert hive.pid() == daemon
