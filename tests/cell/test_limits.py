@@ -5,9 +5,10 @@ import pytest
 from ocomb.errors import Unavailable
 from ocomb.propolis.cell.plan import Enforced
 
-pytestmark = [pytest.mark.vm, pytest.mark.parametrize("enclosure", ["bwrap", "podman", "none"])]
+pytestmark = pytest.mark.vm
 
 
+@pytest.mark.parametrize("enclosure", ["bwrap", "podman", "none"])
 async def test_limits_are_read_back(lab):
     cell = await lab.build("true", limits={"memory": "300M", "cpu": "150%", "tasks": 99})
     assert cell.enforced == Enforced(memory=300 << 20, swap=0, cpu=150, tasks=99)

@@ -217,9 +217,9 @@ class _Nurse:
     def _readable(self, line: socket.socket) -> bool:
         """Wait for `line`, reaping meanwhile. False if anything else comes first that ends the cell."""
         while self._exit_code is None and not self._terminated:
-            ready = select.select([self._signals, self._daemon, line], [], [])[0]
+            ready = select.select([self._signals, self._daemon.fileno(), line.fileno()], [], [])[0]
             if self._signals not in ready:
-                return line in ready
+                return line.fileno() in ready
             os.read(self._signals, 4096)
             with suppress(ChildProcessError):
                 while self._reap(os.WNOHANG):

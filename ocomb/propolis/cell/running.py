@@ -109,7 +109,7 @@ class Cell:
 
     async def _connect(self, family: socket.AddressFamily, host: str, port: int) -> socket.socket:
         loop = asyncio.get_running_loop()
-        made = []
+        made: list[socket.socket] = []
         if not self._gone:
             self._wishes.append(wish := loop.create_future())
             self._nurse.tell(family)
