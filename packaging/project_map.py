@@ -52,9 +52,9 @@ def write_map():
 
 def try_the_network():
     try:
-        urllib.request.urlopen("http://example.org/", timeout=10)
+        urllib.request.urlopen("http://outside.invalid/", timeout=10)
     except urllib.error.HTTPError as refusal:
-        print(f"Asked for http://example.org/ and got {refusal.code}: {refusal.read().decode().strip()}")
+        print(f"Asked for http://outside.invalid/ and got {refusal.code}: {refusal.read().decode().strip()}")
 
 
 write_map()

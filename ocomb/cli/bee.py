@@ -158,7 +158,7 @@ def login(hive: Hive, name: str) -> None:
     from ocomb.cli.run import NOT_RUN, attend
 
     receipt = attend(hive, "BeeLogin", name)
-    outcome.report(receipt, lambda flags: f"ocomb bee edit {name} {flags}", quiet=True)
+    outcome.report(receipt, quiet=True)
     sys.exit(receipt.get("exit_code", NOT_RUN))
 
 

@@ -56,7 +56,7 @@ def why(hive: Hive, subject: str, as_json: bool) -> None:
     elif is_cycle:
         receipt = found["receipt"]
         fields([*_origin(found), *_verdict(found)])
-        outcome.report_refusals(receipt, lambda flags: f"ocomb bee edit {receipt['bee']} {flags}")
+        outcome.report_refusals(receipt)
     else:
         since = "it has changed" if found["changed_since"] else "it has not changed"
         fields([("path", subject), *_origin(found["cycle"]), ("since then", since)])

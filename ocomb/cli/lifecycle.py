@@ -85,7 +85,7 @@ def _start_unit(layout: Layout) -> bool:
 
 def _settled(unit: Any) -> bytes:
     deadline = time.monotonic() + PATIENCE
-    while unit.Job[0] and unit.SubState != b"auto-restart" and time.monotonic() < deadline:
+    while unit.Job[0] and time.monotonic() < deadline:
         time.sleep(0.005)
     return bytes(unit.ActiveState)
 

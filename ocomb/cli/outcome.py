@@ -2,10 +2,10 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 
 from ocomb.cli.client import Hive
 from ocomb.cli.output import Record, note, say
+from ocomb.hive.layout import KEEPER
 from ocomb.text import count, harmless
 
 FILES_LISTED = 20
@@ -29,14 +29,14 @@ def follow(hive: Hive, cycle: str) -> None:
     except KeyboardInterrupt:
         hive.call("Stop", cycle)
     receipt = hive.call("Cycle", cycle)["receipt"]
-    report(receipt, lambda flags: f"ocomb bee edit {receipt['bee']} {flags}")
+    report(receipt)
     sys.exit({"done": 0, "held": HELD}.get(receipt["status"], 1))
 
 
-def report(receipt: Record, allowing: Callable[[str], str], *, quiet: bool = False) -> None:
+def report(receipt: Record, *, quiet: bool = False) -> None:
     """`quiet` keeps to what the command's own output could not have said."""
     cycle = receipt["id"]
-    report_refusals(receipt, allowing)
+    report_refusals(receipt)
     if receipt["error"]:
         note(f"ocomb: {receipt['error']}", fg="red")
         if receipt["hint"]:
@@ -54,11 +54,21 @@ def report(receipt: Record, allowing: Callable[[str], str], *, quiet: bool = Fal
         note(f"ocomb: nothing changed (cycle {cycle})", dim=True)
 
 
-def report_refusals(receipt: Record, allowing: Callable[[str], str]) -> None:
+def report_refusals(receipt: Record) -> None:
     for target, reason in receipt["refused"].items():
         note(f"ocomb: refused {harmless(target)}: {harmless(reason)}", fg="yellow")
     if targets := receipt["refused"]:
-        note("hint: to allow it: " + allowing(" ".join(f"--net {shlex.quote(target)}" for target in targets)))
+        flags = [word for target in targets for word in ("--net", target)]
+        note(f"hint: to allow it: {shlex.join(['ocomb', *_allowing(receipt['bee'], flags)])}")
+
+
+def _allowing(bee: str, flags: list[str]) -> list[str]:
+    """A command whose badges were typed is typed again with more; any other bee is edited."""
+    typed = sys.argv[1:]
+    verb = next((index for index, word in enumerate(typed, 1) if word in ("run", "spawn")), 0)
+    if verb and (bee == KEEPER or typed[verb - 1] == "spawn"):
+        return [*typed[:verb], *flags, *typed[verb:]]
+    return ["bee", "edit", bee, *flags]
 
 
 def changes(receipt: Record) -> str:

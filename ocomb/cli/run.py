@@ -1,7 +1,6 @@
 """`ocomb run`: any command, as one cycle."""
 
 import os
-import shlex
 import signal
 import socket
 import sys
@@ -47,15 +46,7 @@ def run(name: str | None, command: tuple[str, ...], **options: Any) -> None:
     except Refusal as refusal:
         complain(refusal)
         sys.exit(NOT_RUN)
-
-    def allowing(flags: str) -> str:
-        if options["bee"]:
-            return f"ocomb bee edit {options['bee']} {flags}"
-        typed = sys.argv[1:]
-        after = typed.index("run") + 1
-        return f"ocomb {shlex.join(typed[:after])} {flags} {shlex.join(typed[after:])}"
-
-    outcome.report(receipt, allowing, quiet=True)
+    outcome.report(receipt, quiet=True)
     sys.exit(receipt.get("exit_code", NOT_RUN))
 
 

@@ -49,7 +49,7 @@ def register(layout: Layout) -> None:
     if layout.registration.exists():
         known = layout.registration.read_bytes()
         other = Path(re.sub(r"\\(.)", r"\1", os.fsdecode(known).partition("=")[2][1:-2])) / layout.name
-        if other != layout.root and other.is_dir() and not other.samefile(layout.root):
+        if other.is_dir() and other.resolve() != layout.root.resolve():
             raise Conflict(f"you already have a hive called {layout.name}, at {other}", "choose another name")
         if known == place and _activation_file(layout).exists():
             return

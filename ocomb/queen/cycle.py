@@ -34,6 +34,7 @@ async def live(queen: "Queen", flight: Flight) -> None:
     try:
         await _take_turn(queen, flight)
         flight.clearance = flighthole.clear(flight.id, flight.order, queen.settings, queen.vault)
+        queen.warden.questions.admit(flight)
         answer = await _work(queen, flight)
     except Exception as error:
         refusal = queen.as_refusal(error)
@@ -76,7 +77,8 @@ async def _work(queen: "Queen", flight: Flight) -> str:
     briefing, notices = launcher.briefing(), queen.memory.notices(receipt.bee)
     if flight.contract.bright != "command" and not flight.order.login:
         actions = await gate.negotiate(brights.named(flight.contract.bright), briefing)
-        briefing = replace(briefing, actions=actions)
+        instructions = "\n\n".join(filter(None, (briefing.instructions, gate.advice)))
+        briefing = replace(briefing, actions=actions, instructions=instructions)
     briefing = replace(briefing, prompt=flight.order.prompt)
     if flight.order.is_mission:
         briefing = replace(

@@ -19,10 +19,14 @@ _SHARED_GIT_KEYS = r"^(user\.(name|email)|init\.defaultbranch|pull\.rebase|core\
 _GIT_IN_FOREGROUND = "[gc]\nautoDetach = false\n[maintenance]\nautoDetach = false\n"
 
 
-def base_environment(contract: Contract, doors: Doors, home: Path, programs: Sequence[str]) -> dict[str, str]:
+def base_environment(
+    contract: Contract, doors: Doors, home: Path, programs: Sequence[str], placeholder: str
+) -> dict[str, str]:
+    # On the host's own loopback, any user could call the gateway.
+    password = placeholder if contract.enclosure == "none" else ""
     user = pwd.getpwuid(os.getuid()).pw_name
     services = {
-        f"OCOMB_SERVICE_{name.upper().replace('-', '_')}": service_url(name, doors.gateway_port)
+        f"OCOMB_SERVICE_{name.upper().replace('-', '_')}": service_url(name, doors.gateway_port, password)
         for name in contract.badges.services
     }
     return services | {

@@ -37,13 +37,17 @@ class Clearance(Struct, frozen=True, kw_only=True):
 
     @property
     def suspended(self) -> tuple[str, ...]:
-        """The explicit choices that suspend promises."""
-        choices = {
-            "the none enclosure": self.contract.enclosure == "none",
-            "bee login": self.bee.login,
-            "seals switched off": not self.settings.seals,
-        }
-        return tuple(choice for choice, made in choices.items() if made)
+        return suspensions(self.settings, self.bee)
+
+
+def suspensions(settings: HiveSettings, bee: BeeSettings) -> tuple[str, ...]:
+    """The explicit choices that suspend promises."""
+    choices = {
+        "the none enclosure": settings.enclosure == "none",
+        "bee login": bee.login,
+        "seals switched off": not settings.seals,
+    }
+    return tuple(choice for choice, made in choices.items() if made)
 
 
 def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Clearance:

@@ -50,7 +50,7 @@ async def open_stage(queen: "Queen", flight: Flight, name: str, base: str | Harv
         read=[path for path in flight.contract.badges.read if in_honey(path)],
         hide=settings.hide,
         dependency_folders=settings.landing.dependency_folders,
-        copy=settings.staging == "copy" or not await queen.cells.can_overlay(flight.contract.enclosure),
+        copy=settings.staging == "copy" or flight.contract.enclosure == "none",
         base=base,
     )
 

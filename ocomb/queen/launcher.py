@@ -191,7 +191,9 @@ class Launcher:
         if home:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             mounts.append(Bind(home, HOME, writable=True))
-        env = base_environment(contract, self._doors, HOME if home else Path("/tmp"), programs)
+        env = base_environment(
+            contract, self._doors, HOME if home else Path("/tmp"), programs, self._placeholder
+        )
         env |= {**tool_env, **proxy_environment(self._token, self._doors.proxy_port)}
         cwd = honey if view else Path("/tmp")
         if console := flight.order.console:
