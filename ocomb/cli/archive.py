@@ -10,7 +10,7 @@ import click
 
 from ocomb.cli import lifecycle
 from ocomb.cli.client import Asleep, Hive, chosen_hive, honey_of
-from ocomb.cli.keys import ask_line, chosen_source, key_options, opened
+from ocomb.cli.keys import ask_line, by_descriptor, chosen_source, key_options, unlock_here
 from ocomb.cli.output import note, say
 from ocomb.errors import BadInput, Conflict, NotFound
 from ocomb.hive.layout import Layout
@@ -31,18 +31,19 @@ def export(file: Path, hive: str | None) -> None:
     """
     from ocomb.propolis.archive import export_hive
     from ocomb.propolis.keysources import check_passphrase
+    from ocomb.propolis.vault import Vault
 
     layout = chosen_hive(hive)
     if file.resolve().is_relative_to(layout.root.resolve()):
         raise BadInput("an archive cannot lie inside the hive that it holds", "name a file outside it")
     with _new_file(file) as archive:
-        vault = opened(layout)
+        vault_passphrase = unlock_here(vault := Vault(layout))
         passphrase = check_passphrase(ask_line("New passphrase for the archive", twice=True))
-        with _paused(layout):
+        with _paused(layout, vault_passphrase):
             export_hive(vault, archive, passphrase)
-    say(f"exported hive {layout.name} to {file} ({size(file.stat().st_size)})")
+    say(f"Exported hive {layout.name} to {file} ({size(file.stat().st_size)}).")
     if (honey := honey_of(layout)) and not honey.is_relative_to(layout.root.resolve()):
-        note(f"its honey, {honey}, is not included")
+        note(f"Its honey, {honey}, is not included.")
 
 
 @contextmanager
@@ -62,20 +63,23 @@ def _new_file(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _paused(layout: Layout) -> Iterator[None]:
+def _paused(layout: Layout, passphrase: str | None) -> Iterator[None]:
     """An idle daemon is stopped for the while, so that the archive is of one moment."""
     try:
-        busy = Hive(layout).call_if_awake("Status")["flying"]
+        status = Hive(layout).call_if_awake("Status")
     except Asleep:
         yield
         return
-    if busy:
+    if status["flying"]:
         raise Conflict(f"hive {layout.name} has cycles in flight", "wait, or run `ocomb awake stop`")
     lifecycle.stop(layout)
     try:
         yield
     finally:
         lifecycle.start(layout)
+        if passphrase and status["state"] != "locked":
+            with by_descriptor(passphrase) as descriptor:
+                Hive(layout).call("VaultUnlock", descriptor)
 
 
 @click.command("import")
@@ -101,11 +105,11 @@ def import_(file: Path, name: str | None, honey: Path | None, **key: Any) -> Non
         vault = arrival.settle(*chosen_source(honey or arrival.layout.root, **key))
     layout = arrival.layout
     register(layout)
-    say(f"imported hive {layout.name} into {layout.root}, with its key in {vault.source}")
+    say(f"Imported hive {layout.name} into {layout.root}, with its key from {vault.source}.")
     if honey:
         _move_honey(vault, honey)
     elif (expected := honey_of(layout)) and not expected.is_dir():
-        note(f"its honey is expected at {expected}: put the project there, or edit hive.toml and seal it")
+        note(f"Its honey is expected at {expected}: put the project there, or edit hive.toml and seal it.")
     verify_hive(layout)
 
 

@@ -1,7 +1,9 @@
 """How commands ask for secrets and passphrases: by prompt or standard input, never as an argument."""
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +11,6 @@ import click
 
 from ocomb.cli.output import Command
 from ocomb.errors import BadInput
-from ocomb.hive.layout import Layout
 
 if TYPE_CHECKING:
     from ocomb.propolis.keysources import Source
@@ -37,7 +38,7 @@ def chosen_kind(**options: Any) -> tuple[str, str]:
     if len(kinds) > 1:
         raise BadInput(f"--{kinds[0]} and --{kinds[1]} exclude each other", "name one place for the key")
     key_file = options["key_file"]
-    return "".join(kinds), "" if key_file is None else str(Path(key_file).expanduser().absolute())
+    return "".join(kinds), str(Path(key_file).expanduser().absolute()) if key_file else ""
 
 
 def chosen_source(honey: Path, **options: Any) -> tuple["Source", str | None]:
@@ -49,14 +50,11 @@ def chosen_source(honey: Path, **options: Any) -> tuple["Source", str | None]:
     return source, ask_line("New passphrase for the vault", twice=True) if kind == "passphrase" else None
 
 
-def opened(layout: Layout) -> "Vault":
-    """The vault, unlocked in this process, for the commands that work without the daemon."""
-    from ocomb.propolis.keysources import Passphrase
-    from ocomb.propolis.vault import Vault
-
-    vault = Vault(layout)
-    vault.unlock(ask_line("The vault's passphrase") if isinstance(vault.source, Passphrase) else None)
-    return vault
+def unlock_here(vault: "Vault") -> str | None:
+    """For the commands that work without the daemon. Returns the passphrase, if it took one."""
+    passphrase = ask_line("The vault's passphrase") if vault.source.kind == "passphrase" else None
+    vault.unlock(passphrase)
+    return passphrase
 
 
 def ask_line(prompt: str, *, twice: bool = False) -> str:
@@ -71,6 +69,14 @@ def ask_line(prompt: str, *, twice: bool = False) -> str:
 def ask_secret(prompt: str) -> str:
     """All of standard input, so that a second line is refused rather than dropped."""
     return (ask_line(prompt) if sys.stdin.isatty() else _decoded(sys.stdin.buffer.read(LONGEST))).strip()
+
+
+@contextmanager
+def by_descriptor(secret: str) -> Iterator[int]:
+    with open(os.memfd_create("secret"), "w+b", buffering=0) as file:
+        file.write(secret.encode(errors="replace"))
+        file.seek(0)
+        yield file.fileno()
 
 
 def _decoded(given: bytes) -> str:

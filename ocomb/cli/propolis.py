@@ -86,7 +86,9 @@ def _remark(bee: Record) -> str:
 
 
 @propolis.command()
-@click.option("--lines", "-n", default=20, show_default=True, help="How many entries.")
+@click.option(
+    "--lines", "-n", type=click.IntRange(1, 10_000), default=20, show_default=True, help="How many entries."
+)
 @json_option
 @on_hive
 def audit(hive: Hive, lines: int, as_json: bool) -> None:
@@ -121,7 +123,7 @@ def _details(entry: Record) -> str:
 @click.argument("cycle", metavar="[ID]", required=False)
 @on_hive
 def export(hive: Hive, cycle: str | None) -> None:
-    """Print a cycle's signed receipt, or with no ID the whole audit log.
+    """Print a cycle's signed receipt, or the whole audit log.
 
     \b
     Either one verifies on any machine, with the public key that `status` shows:
@@ -139,6 +141,7 @@ def _emit(lines: Iterable[bytes]) -> None:
     """The signed bytes as they are, except on a terminal: they hold text that bees wrote."""
     if not sys.stdout.isatty():
         sys.stdout.buffer.writelines(lines)
+        sys.stdout.buffer.flush()
         return
     for line in lines:
         say(line.decode(errors="replace").rstrip("\n"))

@@ -3,6 +3,7 @@
 import difflib
 import os
 import sys
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,11 +11,11 @@ from typing import TYPE_CHECKING
 import click
 
 from ocomb.cli.client import chosen_hive
-from ocomb.cli.keys import opened
+from ocomb.cli.keys import unlock_here
 from ocomb.cli.output import json_option, note, say, show_json
 from ocomb.errors import BadInput, BrokenSeal, Refusal
 from ocomb.hive.layout import Layout
-from ocomb.text import count
+from ocomb.text import count, size
 
 if TYPE_CHECKING:
     from ocomb.propolis.entries import Findings
@@ -30,7 +31,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.option("--yes", "-y", is_flag=True, help="Seal without asking.")
 @_hive_option
 def seal(files: tuple[Path, ...], yes: bool, hive: str | None) -> None:
-    """Show what changed in settings and instructions, and seal (sign) it.
+    """Show changed settings and instructions, and seal (sign) them.
 
     FILES, such as bees/mia.toml, limit it to those.
     """
@@ -52,9 +53,10 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     from ocomb.propolis.seals import Seals
     from ocomb.propolis.vault import Vault
 
-    changes = [c for c in Seals(layout, Vault(layout)).pending() if not paths or c.path in paths]
+    seals = Seals(layout, vault := Vault(layout))
+    changes = [change for change in seals.pending() if not paths or change.path in paths]
     if not changes:
-        note("nothing has changed since it was sealed")
+        note("Nothing has changed since it was sealed.")
         return
     for change in changes:
         _show(change)
@@ -64,22 +66,32 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
         raise Refusal("nothing was sealed", "if these changes are yours, run `ocomb propolis seal --yes`")
     if not yes and not click.confirm(f"Seal {count(len(changes), 'file')}?", err=True):
         raise Refusal("nothing was sealed")
-    seals = Seals(layout, opened(layout))
+    unlock_here(vault)
     for change in changes:
         seals.seal(change.path, change.content)
-        say(f"sealed {'the removal of ' if change.content is None else ''}{change.name}")
+        say(f"Sealed {'the removal of ' if change.content is None else ''}{change.name}.")
 
 
 def _show(change: "Pending") -> None:
     say(f"{change.name} {change.fault}", bold=True)
-    before, after = (
-        (text or b"").decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").split("\n")
-        for text in (change.sealed, change.content)
-    )
-    if before == after and change.sealed != change.content and None not in (change.sealed, change.content):
+    if change.content and b"\0" in change.content and change.path.suffix not in (".md", ".toml"):
+        say(f"a binary file of {size(len(change.content))}")
+        return
+    before, after = _lines(change.sealed), _lines(change.content)
+    if before == after and change.sealed and change.content and change.sealed != change.content:
         say("only its line ends or its byte-order mark differ")
     for line in list(difflib.unified_diff(before, after, lineterm=""))[2:]:
-        say(line, fg=_COLOURS.get(line[0]))
+        say("".join(map(_visible, line)), fg=_COLOURS.get(line[0]))
+
+
+def _lines(content: bytes | None) -> list[str]:
+    text = (content or b"").decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def _visible(character: str) -> str:
+    """A model reads zero-width and tag characters, so the keeper must see them too."""
+    return ascii(character)[1:-1] if unicodedata.category(character) == "Cf" else character
 
 
 def _check(layout: Layout, change: "Pending") -> None:
@@ -91,7 +103,11 @@ def _check(layout: Layout, change: "Pending") -> None:
             raise BrokenSeal(f"{change.name} {change.fault}", "put a plain file in its place")
     elif path == layout.settings:
         parsing.parse_hive(content, path)
-    elif path.parent == layout.bees and path == layout.beacons(path.stem):
+    elif path == layout.root / "gitleaks.toml":
+        from ocomb.guard.harvest.scanner import Scanner
+
+        Scanner((), content)
+    elif path.parent == layout.bees and path.suffix == ".md":
         parsing.as_text(content, path)
     elif path.parent == layout.bees:
         parsing.parse_bee(content, path)
@@ -103,7 +119,7 @@ def _check(layout: Layout, change: "Pending") -> None:
 @json_option
 @_hive_option
 def verify(file: Path | None, key: str | None, as_json: bool, hive: str | None) -> None:
-    """Check the audit log and every seal, or an exported receipt or log.
+    """Check the audit log and every seal, or an exported FILE.
 
     With FILE and --key it needs no hive, and works on any machine.
     """

@@ -1,14 +1,11 @@
 """`ocomb propolis vault`. A secret goes to the daemon by descriptor, and never comes back."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from ocomb.cli.client import Hive, on_hive
-from ocomb.cli.keys import ask_line, ask_secret, chosen_kind, key_options
+from ocomb.cli.keys import ask_line, ask_secret, by_descriptor, chosen_kind, key_options
 from ocomb.cli.output import json_option, note, say, show_json
 from ocomb.errors import BadInput
 
@@ -31,7 +28,7 @@ def set_(hive: Hive, name: str) -> None:
             "a secret is never an argument, which other users can see",
             "run `ocomb propolis vault set NAME`, and type it or pipe it in",
         )
-    with _descriptor(ask_secret(f"Secret for {name}")) as secret:
+    with by_descriptor(ask_secret(f"Secret for {name}")) as secret:
         hive.call("VaultSet", name, secret)
     say(f"Stored {name} in the vault.")
 
@@ -70,7 +67,7 @@ def rotate(hive: Hive, **key: Any) -> None:
     kind, key_file = chosen_kind(**key)
     kind = kind or hive.call("VaultState")["kind"]
     passphrase = ask_line("New passphrase for the vault", twice=True) if kind == "passphrase" else ""
-    with _descriptor(passphrase) as descriptor:
+    with by_descriptor(passphrase) as descriptor:
         state = hive.call("VaultRotate", kind, key_file, descriptor)
     say(f"The vault has a new key, from {state['source']}.")
 
@@ -82,14 +79,6 @@ def unlock(hive: Hive) -> None:
     state = hive.call("VaultState")
     if state["locked"]:
         passphrase = ask_line("The vault's passphrase") if state["kind"] == "passphrase" else ""
-        with _descriptor(passphrase) as descriptor:
+        with by_descriptor(passphrase) as descriptor:
             hive.call("VaultUnlock", descriptor)
     say("The vault is open.")
-
-
-@contextmanager
-def _descriptor(secret: str) -> Iterator[int]:
-    with open(os.memfd_create("secret"), "w+b", buffering=0) as file:
-        file.write(secret.encode(errors="replace"))
-        file.seek(0)
-        yield file.fileno()

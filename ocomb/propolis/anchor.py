@@ -46,12 +46,14 @@ def this_boot() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-class Anchor:
-    """It goes by the hive's place, so a copy of a hive does not disturb the original."""
+def place_of(layout: Layout) -> str:
+    """What a hive keeps outside itself goes by this, so that a copy does not disturb the original."""
+    return f"{layout.name}-{digest(os.fsencode(layout.root.resolve()))[:16]}"
 
+
+class Anchor:
     def __init__(self, layout: Layout) -> None:
-        place = digest(os.fsencode(layout.root.resolve()))[:16]
-        self.folder = xdg_folder("STATE") / "ocomb/anchors" / f"{layout.name}-{place}"
+        self.folder = xdg_folder("STATE") / "ocomb/anchors" / place_of(layout)
         self._files = {LogMark: self.folder / "log", SealsMark: self.folder / "seals"}
 
     def read(self, kind: type[_Mark]) -> _Mark | None:

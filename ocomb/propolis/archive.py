@@ -17,11 +17,11 @@ from ocomb.errors import BadInput, Conflict
 from ocomb.files import remove_tree, write_file
 from ocomb.hive.layout import Layout, check_name, hives_folder
 from ocomb.propolis import envelope, packing
-from ocomb.propolis.anchor import Anchor, Head, LogMark, SealsMark
+from ocomb.propolis.anchor import Anchor, Head, LogMark, SealsMark, place_of
 from ocomb.propolis.audit import AuditLog
 from ocomb.propolis.entries import REPAIR
-from ocomb.propolis.keysources import Passphrase, Source
-from ocomb.propolis.vault import Vault
+from ocomb.propolis.keysources import Source
+from ocomb.propolis.vault import Vault, rekeyed
 
 
 class _Manifest(Struct, frozen=True):
@@ -59,37 +59,28 @@ class Arrival:
     def settle(self, source: Source, passphrase: str | None) -> Vault:
         """The hive appears whole or not at all, with its vault under a new key from `source`."""
         layout, manifest = self.layout, self._manifest
-        hives_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            scratch = Path(tempfile.mkdtemp(prefix=".import-", dir=hives_folder()))
-            stack.callback(remove_tree, scratch)
-            draft = Vault(Layout(scratch / layout.name))
-            # The vault first: a missing keyring should be known before gigabytes are unpacked.
-            write_file(draft.path, manifest.vault)
-            if not isinstance(draft.source, Passphrase):
-                raise BadInput("the archive is malformed: its vault is not under its passphrase")
-            draft.unlock(self._passphrase)
-            draft.rotate(source, passphrase)
-            undo = stack.enter_context(ExitStack())
-            undo.callback(draft.source.forget)
-
-            (tree := scratch / ".tree").mkdir(mode=0o700)
-            with _well_formed():
-                packing.unpack(map(msgspec.msgpack.Decoder(packing.Record).decode, self._messages), tree)
-            write_file(tree / draft.path.relative_to(draft.layout.root), draft.path.read_bytes())
-            processes.run(["sync", "--file-system", tree], timeout=3600).check_returncode()
-            tree.rename(layout.root)
-            undo.pop_all()
         vault = Vault(layout)
-        former = self._drop_anchor(str(draft.public_key))
+        hives_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as undo, _well_formed():
+            # The vault first: a missing keyring should be known before gigabytes are unpacked.
+            stored, source = rekeyed(manifest.vault, self._passphrase, layout, source, passphrase)
+            undo.callback(source.forget, place_of(layout))
+            draft = Path(tempfile.mkdtemp(prefix=".import-", dir=hives_folder()))
+            undo.callback(remove_tree, draft)
+            packing.unpack(map(msgspec.msgpack.Decoder(packing.Record).decode, self._messages), draft)
+            write_file(draft / vault.path.relative_to(layout.root), stored)
+            processes.run(["sync", "--file-system", draft], timeout=3600).check_returncode()
+            draft.rename(layout.root)
+            undo.pop_all()
         vault.unlock(passphrase)
+        former = self._set_anchor(str(vault.public_key))
         audit = AuditLog(layout, vault)
         if former > manifest.head.number:
             audit.append(REPAIR, mishap=f"an archive was imported over a history of {former:,} entries")
         audit.append("hive-import", durable=True, exported_as=manifest.hive)
         return vault
 
-    def _drop_anchor(self, key: str) -> int:
+    def _set_anchor(self, key: str) -> int:
         """Returns how far this same hive had come here before, if it was here."""
         anchor, head = Anchor(self.layout), self._manifest.head
         former = anchor.read(LogMark)

@@ -32,7 +32,7 @@ class _Source(Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True)
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
 
-    def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
+    def new_key(self, place: str, passphrase: str | None) -> tuple[Self, bytes]:
         """A key that no vault has had, and the source from which it can be had again."""
         raise NotImplementedError
 
@@ -40,7 +40,7 @@ class _Source(Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True)
         """Raises Locked, with the way out as its hint."""
         raise NotImplementedError
 
-    def forget(self) -> None:
+    def forget(self, place: str) -> None:
         """Remove what `new_key` stored, if that is ours to remove and can be done."""
 
 
@@ -52,8 +52,8 @@ class Keyring(_Source, frozen=True, tag="keyring"):
     def __str__(self) -> str:
         return "the keyring"
 
-    def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
-        source, key = replace(self, item=f"{hive}/{os.urandom(8).hex()}"), os.urandom(KEY_SIZE)
+    def new_key(self, place: str, passphrase: str | None) -> tuple[Self, bytes]:
+        source, key = replace(self, item=f"{place}/{os.urandom(8).hex()}"), os.urandom(KEY_SIZE)
         hint = f"start and unlock a Secret Service such as gnome-keyring, {_OTHER_SOURCES}"
         if source._ask("set", hint, key.hex()) != key.hex():
             raise Locked("the keyring did not keep the vault's key", hint)
@@ -69,9 +69,11 @@ class Keyring(_Source, frozen=True, tag="keyring"):
             "restore that keyring, or bring the hive over with `ocomb hive export` and `ocomb hive import`",
         )
 
-    def forget(self) -> None:
-        with suppress(Refusal):
-            self._ask("delete", "")
+    def forget(self, place: str) -> None:
+        # In a copy of a hive, the item is still the original's.
+        if self.item.startswith(f"{place}/"):
+            with suppress(Refusal):
+                self._ask("delete", "")
 
     def _ask(self, action: str, hint: str, feed: str = "") -> str:
         passed = ("DBUS_SESSION_BUS_ADDRESS", "HOME", "PYTHONPATH", "PYTHONUSERBASE")
@@ -95,7 +97,7 @@ class KeyFile(_Source, frozen=True, tag="key-file"):
     def __str__(self) -> str:
         return f"the key file {self.path}"
 
-    def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
+    def new_key(self, place: str, passphrase: str | None) -> tuple[Self, bytes]:
         path = Path(self.path).absolute()
         if not os.path.lexists(path):
             try:
@@ -103,7 +105,10 @@ class KeyFile(_Source, frozen=True, tag="key-file"):
             except OSError as error:
                 raise BadInput(f"cannot make {path}: {error.strerror}", "name another key file") from None
         source = replace(self, path=str(path), salt=os.urandom(16))
-        return source, source.key(None)
+        try:
+            return source, source.key(None)
+        except Locked as unfit:
+            raise BadInput(unfit.message, "name a file that does not exist, and ocomb makes it") from None
 
     def key(self, passphrase: str | None) -> bytes:
         try:
@@ -114,10 +119,7 @@ class KeyFile(_Source, frozen=True, tag="key-file"):
         # An editor that adds a byte-order mark or changes the line end must not lose the vault.
         stripped = material.removeprefix(codecs.BOM_UTF8).strip()
         if len(material) not in KEY_FILE_SIZES or len(stripped) not in KEY_FILE_SIZES:
-            raise Locked(
-                f"{self} must hold between 16 bytes and 64 KiB",
-                "restore it; for a new vault, name a file that does not exist and ocomb makes it",
-            )
+            raise Locked(f"{self} must hold between 16 bytes and 64 KiB", "put it back, then try again")
         return hmac.digest(self.salt, stripped, "sha256")
 
 
@@ -129,7 +131,7 @@ class Passphrase(_Source, frozen=True, tag="passphrase"):
     def __str__(self) -> str:
         return "a passphrase"
 
-    def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
+    def new_key(self, place: str, passphrase: str | None) -> tuple[Self, bytes]:
         source = replace(self, salt=os.urandom(16))
         return source, source.key(check_passphrase(passphrase or ""))
 
@@ -153,7 +155,7 @@ class SystemdCreds(_Source, frozen=True, tag="systemd-creds"):
     def __str__(self) -> str:
         return "systemd-creds"
 
-    def new_key(self, hive: str, passphrase: str | None) -> tuple[Self, bytes]:
+    def new_key(self, place: str, passphrase: str | None) -> tuple[Self, bytes]:
         hint = f"for users it needs systemd 256; upgrade, {_OTHER_SOURCES}"
         source = replace(self, credential=_systemd_creds("encrypt", os.urandom(KEY_SIZE), hint))
         return source, source.key(None)

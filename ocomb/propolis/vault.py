@@ -21,7 +21,7 @@ from msgspec import Struct
 from ocomb.errors import BadInput, BadSettings, BrokenSeal, Conflict, Locked, NotFound, Refusal
 from ocomb.files import write_file
 from ocomb.hive.layout import Layout
-from ocomb.propolis.anchor import Anchor, LogMark
+from ocomb.propolis.anchor import Anchor, LogMark, place_of
 from ocomb.propolis.keysources import KeyFile, Keyring, Passphrase, Source
 from ocomb.propolis.locks import holding
 from ocomb.propolis.signatures import HiveKey, PublicKey
@@ -95,6 +95,7 @@ class Vault:
         self.public_key_file = layout.propolis / "hive.pub"
         self._lock_file = layout.propolis / "vault.lock"
         self._unlocking = threading.Lock()
+        self._failures = 0
         self._open: _Open | None = None
         self._masks = _Masks({}, {})
         self._why_locked = ("the vault is locked", "run `ocomb propolis vault unlock`")
@@ -107,7 +108,7 @@ class Vault:
         with holding(vault._lock_file):
             if os.path.lexists(vault.path) or os.path.lexists(vault.public_key_file):
                 raise Conflict(f"{layout.name} already has a key", "`ocomb propolis vault rotate` changes it")
-            source, key = (source or Keyring()).new_key(layout.name, passphrase)
+            source, key = (source or Keyring()).new_key(place_of(layout), passphrase)
             vault._store(_Contents(os.urandom(32), {}), source, key)
             write_file(vault.public_key_file, vault.public_key.as_file())
             anchor = Anchor(layout)
@@ -137,14 +138,19 @@ class Vault:
         """Free when already open. Never prompts; a keyring gets 2.5 s to answer."""
         if self._open:
             return
+        failures = self._failures
         with self._unlocking:
             if self._open:
                 return
+            # Callers that queue behind a mute keyring share one wait.
+            if passphrase is None and self._failures != failures:
+                raise Locked(*self._why_locked)
             stored = self._stored()
             try:
                 key = stored.source.key(passphrase)
                 self._adopt(_decrypt(stored, key), key)
             except Locked as cause:
+                self._failures += 1
                 self._why_locked = (f"the vault is locked: {cause.message}", cause.hint)
                 raise Locked(*self._why_locked) from None
 
@@ -192,17 +198,17 @@ class Vault:
                     "a new key needs a new key file: other hives may depend on this one",
                     "run `ocomb propolis vault rotate --key-file NEW_FILE`",
                 )
-            self._store(contents, *source.new_key(self.layout.name, passphrase))
-            old.forget()
+            self._store(contents, *source.new_key(place_of(self.layout), passphrase))
+            old.forget(place_of(self.layout))
 
     def under_passphrase(self, passphrase: str) -> bytes:
         """A copy of the vault's file that needs nothing of this machine."""
-        return _encrypt(self._reread()[0], *Passphrase().new_key(self.layout.name, passphrase))
+        return _encrypt(self._reread()[0], *Passphrase().new_key(place_of(self.layout), passphrase))
 
     def destroy(self) -> None:
         """Remove what the hive keeps outside its folder. It works on a locked or damaged vault too."""
         with suppress(Refusal):
-            self.source.forget()
+            self.source.forget(place_of(self.layout))
         Anchor(self.layout).remove()
         self._open = None
 
@@ -247,6 +253,18 @@ class Vault:
     def _adopt(self, contents: _Contents, key: bytes) -> None:
         self._masks = _Masks(self._masks.labels, contents.secrets)
         self._open = _Open(key, contents, HiveKey(contents.seed))
+
+
+def rekeyed(
+    portable: bytes, its_passphrase: str, layout: Layout, source: Source, passphrase: str | None
+) -> tuple[bytes, Source]:
+    """The vault file for a hive at `layout`, from what `Vault.under_passphrase` gave."""
+    stored = msgspec.json.decode(portable, type=_Stored)
+    if not isinstance(stored.source, Passphrase):
+        raise BadInput("the archive is malformed: its vault is not under its passphrase")
+    contents = _decrypt(stored, stored.source.key(its_passphrase))
+    source, key = source.new_key(place_of(layout), passphrase)
+    return _encrypt(contents, source, key), source
 
 
 def check_secret_name(name: str) -> str:

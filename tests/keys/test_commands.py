@@ -111,6 +111,7 @@ def test_a_passphrase_vault_waits_locked_and_opens_without_a_restart(hive, tmp_p
     assert typed(hive, ["propolis", "vault", "unlock"], ("passphrase", PASSPHRASE))[0] == 0
     hive.sh("touch flown")
     assert hive.pid() == daemon
+    hive.ocomb("hive", "export", tmp_path / "archive", input=f"{PASSPHRASE}\r\nanother horse\r\n")
 
     hive.ocomb("propolis", "vault", "rotate", "--key-file", tmp_path / "key")
     assert "--key-file" in refused(hive, "propolis", "vault", "rotate", code=2)
@@ -143,7 +144,7 @@ def test_an_altered_file_keeps_only_its_bee_home_until_it_is_sealed(hive):
     for bee in ("mia", "leo"):
         hive.add_shell_bee(bee)
     beacons = hive.root / "bees/mia.md"
-    beacons.write_text("Be \x1b[2Jrash.\n")
+    beacons.write_text("Be \x1b[2Jrash.\U000e0041\n")
     assert "ocomb propolis seal" in hive.ask("mia", "touch mia").stderr
     assert hive.ask("leo", "touch leo").returncode == 0 and not (hive.honey / "mia").exists()
     [item] = hive.json("propolis", "quarantaine")
@@ -154,7 +155,7 @@ def test_an_altered_file_keeps_only_its_bee_home_until_it_is_sealed(hive):
     assert "--yes" in refused(hive, "propolis", "seal", code=1)
     assert typed(hive, ["propolis", "seal"], ("Seal 1 file?", "n"))[0] == 1
     code, screen = typed(hive, ["propolis", "seal"], ("Seal 1 file?", "y"))
-    assert code == 0 and "+Be \\x1b[2Jrash." in screen
+    assert code == 0 and "+Be \\x1b[2Jrash.\\U000e0041" in screen
     assert hive.ask("mia", "touch mia").returncode == 0
     hive.ocomb("propolis", "verify")
 
@@ -168,6 +169,8 @@ def test_seal_refuses_bad_settings_and_can_take_one_file(hive):
     report = json.loads(hive.ocomb("propolis", "verify", "--json", check=False).stdout)
     assert report["faults"] == ["hive.toml was changed since it was sealed"]
     assert "enclosur" in settings.read_text()
+    (hive.root / "gitleaks.toml").write_text("[[rules]]\nid = 'x'\nregex = '('\n")
+    refused(hive, "propolis", "seal", "--yes", "gitleaks.toml", code=78)
     assert hive.ocomb("awake", "status", check=False).returncode == 3
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from jeepney.bus_messages import Monitoring, message_bus
 from jeepney.io.blocking import open_dbus_connection
 
 from ocomb.errors import BadInput, BadSettings, Conflict, Locked, NotFound
+from ocomb.hive.layout import Layout
 from ocomb.propolis import keysources
 from ocomb.propolis.anchor import Anchor
 from ocomb.propolis.keysources import KeyFile, Keyring, Passphrase, SystemdCreds
@@ -80,7 +82,7 @@ def test_a_key_file_survives_an_editor_but_not_another_key(layout, vault, tmp_pa
 @pytest.mark.parametrize("content", [b"", b"hunter2\n", b" " * 64, b"x" * 70_000], ids=len)
 def test_a_weak_or_huge_key_file_makes_no_vault(layout, tmp_path, content):
     (tmp_path / "key").write_bytes(content)
-    with pytest.raises(Locked, match="16 bytes"):
+    with pytest.raises(BadInput, match="16 bytes"):
         Vault.create(layout, KeyFile(str(tmp_path / "key")))
     assert not Vault(layout).path.exists()
 
@@ -147,6 +149,14 @@ def test_destroy_removes_the_keyring_item_and_the_anchor(layout):
         source.key(None)
 
 
+def test_rotating_or_removing_a_copy_leaves_the_originals_key(layout, tmp_path):
+    Vault.create(layout)
+    first, second = (Layout(shutil.copytree(layout.root, tmp_path / name / "one")) for name in "ab")
+    reopened(first).rotate()
+    Vault(second).destroy()
+    assert not reopened(layout).locked and Anchor(layout).folder.exists()
+
+
 def test_the_caller_never_imports_keyring(layout):
     Vault.create(layout)
     script = """import sys
@@ -170,8 +180,15 @@ def test_a_mute_keyring_is_given_up_on(layout, own_bus, monkeypatch):
     monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", own_bus)
     with open_dbus_connection(own_bus) as mute:
         mute.send_and_get_reply(message_bus.RequestName("org.freedesktop.secrets"))
-        with pytest.raises(Locked, match="does not answer"):
-            reopened(layout)
+        vault = Vault(layout)
+        with ThreadPoolExecutor(4) as pool:
+            attempts = [pool.submit(vault.unlock) for _ in range(4)]
+        assert all("does not answer" in attempt.exception().message for attempt in attempts)
+        callers = set()
+        with suppress(TimeoutError):
+            while message := mute.receive(timeout=0.2):
+                callers.add(message.header.fields[HeaderFields.sender])
+        assert len(callers - {"org.freedesktop.DBus"}) == 1
 
 
 def test_a_locked_keyring_is_never_asked_to_prompt(layout, own_bus, own_keyring, monkeypatch):
