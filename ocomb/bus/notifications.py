@@ -52,10 +52,16 @@ class _Burst:
 
     alerts: list[Alert] = field(default_factory=list)
     latest: float = 0.0
+    shown: list[Alert] = field(default_factory=list)
     stale: bool = True
     server: str = ""
     id: int = 0
     keys: tuple[str, ...] = ()
+
+    def forget(self, seen: list[Alert]) -> None:
+        """Its notification is gone, and what was not seen needs another."""
+        self.alerts = [alert for alert in self.alerts if alert not in seen]
+        self.server, self.id, self.shown, self.stale = "", 0, [], True
 
 
 def attach(bus: MessageBus, queen: Queen) -> None:
@@ -97,7 +103,7 @@ class _Notifier:
     def notice(self, event: Event) -> None:
         if isinstance(event, Alert) and event.grade != "note":
             last, now = self._bursts[-1] if self._bursts else None, time.monotonic()
-            if not last or (last.server and now - last.latest > _BURST):
+            if not (last and last.alerts) or (last.server and now - last.latest > _BURST):
                 self._bursts = [*self._bursts[-_MOST_KEPT:], last := _Burst()]
             last.alerts, last.latest, last.stale = [*last.alerts[-_MOST_KEPT:], event], now, True
         elif isinstance(event, InboxChanged) and not event.waiting:
@@ -113,16 +119,15 @@ class _Notifier:
             return
         if (message.sender, message.member) == (BUS, "NameOwnerChanged") and message.body[0] == SERVER:
             for burst in self._bursts:
-                if burst.server:
-                    burst.alerts = [alert for alert in burst.alerts if alert.item]
-                burst.server, burst.id, burst.stale = "", 0, True
+                burst.forget([alert for alert in burst.shown if not alert.item])
             self._show_soon()
         elif message.interface == SERVER and message.signature in ("us", "uu"):
             for burst in [b for b in self._bursts if (b.server, b.id) == (message.sender, message.body[0])]:
                 if message.member == "NotificationClosed":
-                    self._bursts.remove(burst)
+                    burst.forget(burst.shown)
+                    self._show_soon()
                 elif message.member == "ActionInvoked" and message.body[1] in burst.keys:
-                    self._queen.tasks.start(self._act(message.body[1], burst.alerts))
+                    self._queen.tasks.start(self._act(message.body[1], burst.shown))
 
     def _show_soon(self) -> None:
         if any(burst.stale for burst in self._bursts) and (not self._showing or self._showing.done()):
@@ -154,9 +159,10 @@ class _Notifier:
                 if burst.id:
                     await self._call(SERVER, "CloseNotification", "u", burst.id)
             return
-        summary, body, actions = compose(burst.alerts)
+        alerts = burst.alerts
+        summary, body, actions = compose(alerts)
         body = harmless(body, lines=True)
-        waits = any(alert.item or alert.grade == "stop" for alert in burst.alerts)
+        waits = any(alert.item or alert.grade == "stop" for alert in alerts)
         reply = await self._call(
             SERVER,
             "Notify",
@@ -167,10 +173,10 @@ class _Notifier:
             f"{self._queen.layout.name}: {_clip(harmless(summary), 80)}",
             html.escape(body, quote=False) if "body-markup" in abilities.body[0] else body,
             [word for action in actions.items() for word in action],
-            {"urgency": Variant("y", 2 if any(alert.grade == "stop" for alert in burst.alerts) else 1)},
+            {"urgency": Variant("y", 2 if any(alert.grade == "stop" for alert in alerts) else 1)},
             0 if waits else -1,
         )
-        burst.server, burst.id, burst.keys = reply.sender, reply.body[0], tuple(actions)
+        burst.server, burst.id, burst.keys, burst.shown = reply.sender, reply.body[0], tuple(actions), alerts
 
     async def _call(self, name: str, member: str, signature: str, *body: Any) -> Message:
         # With no display, starting a server on demand would only leave a failed unit.

@@ -183,7 +183,8 @@ class Warden:
         """The newest first, with repeats counted."""
         rows = self._queen.db.execute(
             "SELECT cycle, bee, kind, what, why, count(*), max(time) FROM incidents"
-            " WHERE time >= ? AND kind != 'note' GROUP BY bee, kind, what, why ORDER BY max(time) DESC LIMIT ?",
+            " WHERE time >= ? AND kind != 'note' GROUP BY bee, kind, what, why"
+            " ORDER BY max(time) DESC LIMIT ?",
             (since, most),
         )
         return [Incident(*row[:-1]) for row in rows]
