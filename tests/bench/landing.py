@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from hives import Hive
 from yard import Yard, sh
 
 from ocomb.files import remove_tree
@@ -48,6 +49,22 @@ def empty(folder):
     print(f" ({many / few:.2f}x); the first took {first * 1000:.0f} ms")
 
 
+def command(folder):
+    hives = [Hive(folder / name) for name in ("small", "large")]
+    try:
+        for hive, count in zip(hives, (0, 100_000), strict=True):
+            hive.honey.mkdir()
+            sh(hive.honey, f"git init -q; touch .env; {files(count)}sync")
+            hive.ocomb("hive", "init", hive.name, "--honey", hive.honey)
+            hive.sh("true")
+        rounds = [[timed(hive.sh, "true")[0] for hive in hives] for _ in range(30)]
+    finally:
+        for hive in hives:
+            hive.ocomb("hive", "remove", hive.name, "--yes", check=False)
+    few, many = (statistics.median(column) * 1000 for column in zip(*rounds, strict=True))
+    print(f"ocomb run: {few:.0f} ms when empty, {many:.0f} ms with 100,000 files ({many / few:.2f}x)")
+
+
 def small(folder):
     rounds = []
     for number in range(5):
@@ -75,9 +92,10 @@ def large(folder):
         print(f"peak memory to harvest, land, diff and undo {size}: {peak:.1f} MiB")
 
 
-for name in sys.argv[1:] or ["large", "empty", "small"]:
+PARTS = {part.__name__: part for part in (large, empty, command, small)}
+for name in sys.argv[1:] or PARTS:
     scratch = Path(tempfile.mkdtemp())
     try:
-        {"empty": empty, "small": small, "large": large}[name](scratch)
+        PARTS[name](scratch)
     finally:
         remove_tree(scratch)

@@ -4,9 +4,7 @@ from yard import REPOSITORY, Yard
 
 @pytest.fixture(params=["overlay", "copy"])
 def yard(request, tmp_path):
-    yard = Yard(tmp_path / "honey", tmp_path / "store", copy=request.param == "copy")
-    yield yard
-    yard.honey.close()
+    return Yard(tmp_path / "honey", tmp_path / "store", copy=request.param == "copy")
 
 
 @pytest.fixture

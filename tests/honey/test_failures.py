@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from yard import Yard, sh, snapshot
 
-from ocomb.errors import BadSettings
+from ocomb.errors import BadSettings, Unavailable
 from ocomb.files import remove_tree
-from ocomb.propolis.honey import Honey, landing
+from ocomb.propolis.honey import Honey, Recovery, landing
 
 START = "echo 1 >edit; echo 2 >gone; echo 3 >f; mkdir d r; echo 4 >d/x; echo 5 >r/x; chmod 555 r"
 WORK = "echo new >edit; rm -r gone f d; mkdir f; echo in >f/x; ln -s f d; chmod 750 r; echo 6 >r/x"
@@ -21,7 +21,7 @@ EFFECTS = {os.mkdir, os.rename, os.replace, os.unlink, os.rmdir, os.chmod, os.wr
 
 
 def killed_at(step, work):
-    """Run `work` in a child that is killed just before its nth change to the disk. True if it got that far."""
+    """Run `work` in a child that is killed just before its nth change to the disk. True if it was."""
     if pid := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         assert code in (0, -signal.SIGKILL)
@@ -157,3 +157,20 @@ def test_a_record_of_another_version_is_refused(held):
     record.write_bytes(record.read_bytes().replace(b"version\x01", b"version\x02"))
     with pytest.raises(BadSettings):
         land()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_recovery_waits_for_a_honey_that_is_not_mounted_yet(held):
+    for step in itertools.count():
+        honey, land = held()
+        before = snapshot(honey.folder)
+        assert killed_at(step, land)
+        if (honey.folder / "edit").read_text() == "new\n":
+            break
+    away = honey.folder.rename(honey.folder.with_name("away"))
+    honey.folder.mkdir()
+    with pytest.raises(Unavailable, match="missing or empty"):
+        honey.recover()
+    away.rename(honey.folder)
+    assert honey.recover() == Recovery("c0", landed=False)
+    assert snapshot(honey.folder) == before

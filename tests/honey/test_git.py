@@ -167,3 +167,10 @@ def test_git_reads_a_merged_index_as_if_it_had_done_both(tmp_path_factory, ours,
 def test_a_broken_index_is_merely_unreadable(version, count, rest):
     index = git.parse_index(b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + rest)
     assert index is None or len(index.lines) <= count
+
+
+def test_git_does_not_see_a_landings_drafts(repository, monkeypatch):
+    seen = []
+    monkeypatch.setattr(landing, "_await_git", lambda *_: seen.append(repository.keeper("git status -s")))
+    repository.land("echo bee >a; echo bee >src/new")
+    assert seen == [""]

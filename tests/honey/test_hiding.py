@@ -18,7 +18,8 @@ LIST = "find . -name .git -prune -o ! -type d -printf '%P\\n' | sort"
 def test_untracked_secrets_are_hidden(repository):
     repository.keeper(
         "mkdir -p node_modules/p keys; touch .env .env.example keys/{id_rsa,test.pem} node_modules/p/ca.pem;"
-        "git add keys/test.pem; git branch fix.key; git init -q nested; cd nested; touch {in,out}.key; git add in.key"
+        "git add keys/test.pem; git branch fix.key; git init -q nested;"
+        "cd nested; touch {in,out}.key; git add in.key"
     )
     shown = [".env.example", "a", "b", "keys/test.pem", "nested/in.key", "node_modules/p/ca.pem", "src/c"]
     assert repository.look(f"git rev-parse fix.key >/dev/null; {LIST}").split() == shown
@@ -140,4 +141,20 @@ def test_patterns_mean_what_they_mean_to_git(tmp_path_factory, hide):
         ["git", "ls-files", "-oX", folder / "rules"], cwd=yard.folder, text=True
     )
     assert sorted(sh(yard.stage(hide=hide).mounts[0].source, LIST).split()) == sorted(expected.split())
-    yard.honey.close()
+
+
+def test_landmarks_follow_the_honey(repository):
+    terms = (SECRET_FILES, ["node_modules"])
+    assert repository.honey.landmarks(*terms) == {b".git"}
+    repository.keeper(
+        "mkdir node_modules; ln -s a node_modules/l; ln -s a .git/l; ln -s c src/.env; git init -q n"
+    )
+    assert repository.honey.landmarks(*terms) == {b".git", b"n/.git", b"src/.env"}
+
+
+@pytest.mark.parametrize("yard", ["overlay"], indirect=True)
+def test_files_of_another_group_are_staged_as_a_copy(yard, monkeypatch):
+    assert not yard.stage().copied
+    monkeypatch.setattr(survey, "_KEEPER", (os.getuid(), os.getgid() + 1))
+    yard.keeper("touch f")
+    assert yard.stage().copied

@@ -23,7 +23,7 @@ SCRIPTS = {
     "folder made again": "rm -r d; mkdir -p d/e; echo x >d/x; echo new >d/e/z",
     "moves": "mv d moved; mv f g; rmdir empty",
     "swapped folders": "mv d t; mv empty d; mv t empty",
-    "names": r"""for n in $'a\nb' $'\xff\xfe' -rf ' s p ' '"q\' é $(printf %0255d 0); do echo 1 >./"$n"; done""",
+    "names": r"""for n in $'a\nb' $'\xff\xfe' -rf ' s p ' '"q\' é $(printf %0255d 0); do id >"$n"; done""",
     "read-only folders": "mkdir -p r/s; echo 1 >r/s/t; chmod 555 r/s r d/e",
     "binary": "head -c 700000 /dev/zero | tr '\\0' a >big; printf '\\0\\1' >>big; printf '\\0' >f",
 }
@@ -99,7 +99,6 @@ def test_random_edits(tmp_path_factory, copy, how, first, second):
     if yard.snapshot() != original:
         yard.undo(stage)
     assert yard.snapshot() == original
-    yard.honey.close()
 
 
 texts = st.lists(
@@ -119,7 +118,6 @@ def test_random_text_patches(tmp_path_factory, old, middle, start, end):
     text = b"".join(patch(stage.harvest()))
     subprocess.run(["git", "apply", "--allow-empty"], input=text, cwd=yard.folder, check=True)
     assert (yard.folder / "f").read_bytes() == new
-    yard.honey.close()
 
 
 def test_the_patch_is_gits_own_for_a_plain_edit(repository):
@@ -239,7 +237,7 @@ def test_undo_refuses_where_later_edits_overlap_and_keeps_the_others(yard):
     harvest = yard.land("echo bee >f; echo bee >g; mkdir new; echo bee >new/1")
     yard.keeper("echo keeper >f; echo keeper >new/2")
     edited = yard.snapshot()
-    with pytest.raises(Conflict, match=": f$"):
+    with pytest.raises(Conflict, match=r": f$"):
         yard.undo(harvest)
     assert yard.snapshot() == edited
     yard.keeper("echo bee >f")

@@ -15,9 +15,10 @@ from typing import NamedTuple
 from ocomb.propolis.honey.harvest import Site
 from ocomb.propolis.honey.tree import Tree, parent, within
 
-MAX_INDEX = 256 << 20
+MAX_INDEX = 64 << 20
 
-_GIT = rb"(?:.*/)?\.git(?:/modules/.+?)?"
+# The bound on length keeps the matching quick on a path that was built to be slow.
+_GIT = rb"(?!.{1024})(?:.*/)?\.git(?:/modules/.+?)?"
 _OWN = _GIT + rb"(?:/worktrees/[^/]+)?"
 INDEX = re.compile(rb"(?!.*/(?:refs|logs)/)(%b)/(?:index|sharedindex\.\w+)\Z" % _OWN, re.DOTALL)
 OBJECT = re.compile(rb"(%b(?:/lfs)?/objects)/(?:[0-9a-f]{2}|pack(?!/multi))(?:/|\Z)" % _GIT, re.DOTALL)

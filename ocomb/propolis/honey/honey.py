@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from ocomb.errors import BadInput, Conflict, NotFound, Unavailable
+from ocomb.errors import BadInput, BadSettings, Conflict, NotFound, Unavailable
 from ocomb.files import remove_tree
 from ocomb.hive.contract import in_honey
 from ocomb.hive.layout import hives_folder
@@ -34,11 +34,6 @@ class Honey:
         self._shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()
         self._shelves_lock = threading.Lock()
         self._survey: tuple[object, Survey] | None = None
-
-    def close(self) -> None:
-        with self._lock:
-            if self._survey:
-                self._survey[1].close()
 
     def stage(
         self,
@@ -63,13 +58,15 @@ class Honey:
                 start = tick(shelf.stage)
                 survey = self._surveyed(hide, dependency_folders, volumes)
                 # Whiteouts could hide only the names of today, so a part of the honey is always a copy.
-                overlay = not copy and b"" in paths and survey.watchable and volumes.takes_layers(shelf.stage)
+                overlay = (
+                    not copy and b"" in paths and survey.takes_overlay() and volumes.takes_layers(shelf.stage)
+                )
                 origin = Origin(
                     start=start, read=paths, hidden=survey.hidden(), copied=None if overlay else {}
                 )
                 setup = Setup(origin=origin, base=inherited.id if inherited else "")
                 stage = self._stage(shelf, setup, survey)
-                stage.build(survey.notable("index"), inherited)
+                stage.build(survey.noted("index"), inherited)
             except BaseException:
                 remove_tree(shelf.folder)
                 raise
@@ -78,15 +75,22 @@ class Honey:
     def reopen(self, id: str) -> Stage:
         """The stage of a cycle that a crash interrupted."""
         shelf = self._shelf(id)
-        if not (shelf.stage / "setup").exists():
-            raise NotFound(f"{id} left no staged work")
+        try:
+            setup = decode(shelf.stage / "setup", Setup)
+        except (FileNotFoundError, BadSettings):  # It is not synced, so a power cut can leave it empty.
+            raise NotFound(f"{id} left no staged work that can be read") from None
         with self._changing("the honey cannot be read"):
-            return self._stage(shelf, decode(shelf.stage / "setup", Setup), self._surveyed((), (), Volumes()))
+            return self._stage(shelf, setup, self._surveyed((), (), Volumes()))
 
     def tracked_secrets(self, hide: Sequence[str], dependency_folders: Sequence[str] = ()) -> list[bytes]:
         """The secret files that cells see all the same, because git tracks them."""
         with self._changing("the honey cannot be read"):
             return sorted(self._surveyed(hide, dependency_folders, Volumes()).tracked_secrets())
+
+    def landmarks(self, hide: Sequence[str], dependency_folders: Sequence[str]) -> set[bytes]:
+        """Each link and each `.git` in the honey, outside dependency folders and git's own."""
+        with self._changing("the honey cannot be read"):
+            return self._surveyed(hide, dependency_folders, Volumes()).noted("landmark")
 
     def load(self, id: str) -> Harvest:
         """What a cycle has harvested and not landed."""
@@ -158,11 +162,12 @@ class Honey:
                     stored.append((folder.stat().st_mtime, size, folder.name))
         total, pruned = sum(size for _, size, _ in stored), []
         for moment, size, id in sorted(stored):
-            if total <= keep_size and moment > time.time() - keep_for:
+            expired = moment <= time.time() - keep_for
+            if total <= keep_size and not expired:
                 break
             shelf = self._shelf(id)
             with shelf.lock, self._changing("old harvests cannot be removed"):
-                if not shelf.read().held:
+                if not shelf.read().held and (expired or not shelf.stage.exists()):
                     shelf.record.unlink(missing_ok=True)
                     remove_tree(shelf.folder)
                     pruned.append(id)
@@ -207,7 +212,6 @@ class Honey:
         watchable = all(volumes.is_plain(folder) for folder in (site.folder, site.common) if folder)
         terms = (site, tuple(hide), tuple(dependency_folders), watchable)
         if not self._survey or self._survey[0] != terms:
-            self.close()
             self._survey = (
                 terms,
                 Survey(site, hide, dependency_folders, self._private(), watchable=watchable),

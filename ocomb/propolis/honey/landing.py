@@ -24,12 +24,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from ocomb.errors import Conflict
+from ocomb.errors import Conflict, Unavailable
 from ocomb.files import remove_tree, sync_folder, write_file
 from ocomb.propolis.honey import git
 from ocomb.propolis.honey.harvest import Change, Contents, Harvest, Site
 from ocomb.propolis.honey.shelf import Record, Shelf, decode
-from ocomb.propolis.honey.tree import Tree, is_folder, join, libc, parent
+from ocomb.propolis.honey.tree import Entry, Tree, is_folder, join, libc, parent
 from ocomb.text import count, harmless
 
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -96,7 +96,10 @@ def land(harvest: Harvest, shelf: Shelf, record: Record) -> None:
             for path in scratch:
                 folder, name = aside.at(path)
                 os.mkdir(name, 0o700, dir_fd=folder)
+                # Or a `git add -A` of this moment, the keeper's or another cell's, would take the drafts.
+                aside.create(path + b"/.gitignore", Entry("file", 0o600), [b"*\n"])
             files = _draft(aside, steps, harvest.contents)
+            _keep_owners(honey, aside, steps)
             _flush(aside, scratch | {parent(path) for path in scratch}, files)
             _await_git(honey, changes)
 
@@ -129,6 +132,11 @@ def finish(site: Site, store: Path) -> Recovery | None:
     landed = state == swapping and not shelf.next_record.exists()
     with site.tree() as honey, site.tree() as aside:
         if state == swapping and not landed:
+            if not honey.names(b""):
+                raise Unavailable(
+                    f"a landing was interrupted, and {site.folder} is now missing or empty",
+                    f"mount it; if it is gone for good, remove {swapping}",
+                )
             for change, draft in reversed(steps):
                 with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                     _swap_back(honey, aside, change, draft)
@@ -177,6 +185,19 @@ def _draft(aside: Tree, steps: list[tuple[Change, bytes]], contents: Contents) -
             if is_folder(change.after):
                 aside.chmod(draft, change.after.mode | 0o700)
     return [draft for change, draft in steps if change.after and change.after.kind == "file"]
+
+
+def _keep_owners(honey: Tree, aside: Tree, steps: list[tuple[Change, bytes]]) -> None:
+    """A file keeps its group. Root, at work in another user's folder, also leaves everything that user's."""
+    root = os.getuid() == 0
+    for change, draft in steps:
+        if change.after and (change.before or root):
+            model = honey.status(change.path if change.before else parent(parent(draft)))
+            if model and (model.st_uid, model.st_gid) != (os.getuid(), os.getgid()):
+                folder, name = aside.at(draft)
+                with suppress(PermissionError):
+                    owner = model.st_uid if root else -1
+                    os.chown(name, owner, model.st_gid, dir_fd=folder, follow_symlinks=False)
 
 
 def _await_git(honey: Tree, changes: Sequence[Change]) -> None:

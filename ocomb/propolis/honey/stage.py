@@ -153,9 +153,9 @@ class Stage:
         """Yield each path with its inode in the copy."""
         origin = self._setup.origin
         leading = {folder for path in origin.read for folder in ancestors(path)}
-        for folder in sorted(self._folders):
-            if folder not in modes:
-                continue
+        todo = list(modes)
+        while todo:
+            folder = todo.pop()
             for path in (join(folder, name) for name in self._folders[folder].split()):
                 if not (origin.shows(path) or (path in leading and not within(path, origin.hidden))):
                     continue
@@ -163,6 +163,7 @@ class Stage:
                     if path in self._folders and path not in modes:
                         layer.create(path, Entry("folder"))
                         modes[path] = self._folders[path].mode
+                        todo.append(path)
                     elif path not in modes and path not in leading:
                         _copy_file(honey, layer, path)
                     if made := layer.status(path):

@@ -12,15 +12,20 @@ import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ocomb.propolis.honey import git
 from ocomb.propolis.honey.harvest import Site
-from ocomb.propolis.honey.tree import Tree, join, libc, parent, within
+from ocomb.propolis.honey.tree import Kind, Tree, join, kind_of, libc, parent, within
 
 IN_ATTRIB, IN_MOVE, IN_CREATE, IN_DELETE = 0x4, 0xC0, 0x100, 0x200
 IN_UNMOUNT, IN_Q_OVERFLOW, IN_ISDIR = 0x2000, 0x4000, 0x4000_0000
 _EVENT = struct.Struct("iIII")
+_KEEPER = (os.getuid(), os.getgid())
+
+# secret: by its name. closed: a folder that no cell may enter. index: git's. landmark: a link, or a `.git`.
+# foreign: the keeper may write it, but its owner or group is another, so an overlay could not.
+Note = Literal["secret", "closed", "index", "landmark", "foreign"]
 
 
 class Listing(NamedTuple):
@@ -70,17 +75,20 @@ class Survey:
         *,
         watchable: bool,
     ) -> None:
-        self.site, self.watchable = site, watchable
+        self._inotify = -1
+        self.site, self._watchable = site, watchable
         self.folders: Mapping[bytes, Listing] = {}
         self._patterns = Patterns(hide)
         self._dependencies = {os.fsencode(name) for name in dependency_folders}
         self._private = private
-        self._notable: dict[bytes, dict[bytes, str]] = {}
+        self._notes: dict[Note, dict[bytes, list[bytes]]] = {note: {} for note in get_args(Note)}
         self._tracked: tuple[object, set[bytes]] = (None, set())
-        self._inotify = -1
         self._watched: dict[int, bytes] = {}
 
-    def close(self) -> None:
+    def __del__(self) -> None:
+        self._unwatch()
+
+    def _unwatch(self) -> None:
         if self._inotify >= 0:
             os.close(self._inotify)
         self._inotify = -1
@@ -90,30 +98,35 @@ class Survey:
             with self.site.tree() as honey:
                 stale = self._stale(honey)
                 if stale is None:
-                    self.close()
-                    self._inotify = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if self.watchable else -1
-                    self.folders, self._notable, self._watched, stale = {}, {}, {}, ({b""}, set())
+                    self._unwatch()
+                    self._inotify = (
+                        libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if self._watchable else -1
+                    )
+                    self.folders, self._watched, stale = {}, {}, ({b""}, set())
+                    self._notes = {note: {} for note in self._notes}
                 if stale[0]:
                     self._update(honey, *stale)
         except BaseException:
-            self.close()
+            self._unwatch()
             raise
 
-    def notable(self, kind: str) -> set[bytes]:
-        """Each "secret" file, each git "index", or each folder that is "closed" to cells."""
-        return {path for paths in self._notable.values() for path in paths if paths[path] == kind}
+    def noted(self, note: Note) -> set[bytes]:
+        return {path for paths in self._notes[note].values() for path in paths}
+
+    def takes_overlay(self) -> bool:
+        return self._watchable and not self._notes["foreign"]
 
     def hidden(self) -> frozenset[bytes]:
-        return frozenset(self.notable("closed") | (self.notable("secret") - self.tracked_secrets()))
+        return frozenset(self.noted("closed") | (self.noted("secret") - self.tracked_secrets()))
 
     def tracked_secrets(self) -> set[bytes]:
-        secrets = self.notable("secret")
+        secrets = self.noted("secret")
         if not secrets:
             return set()
         with self.site.tree() as honey:
             stamps = {
                 path: (found.st_ino, found.st_ctime_ns)
-                for path in self.notable("index")
+                for path in self.noted("index")
                 if (found := honey.status(path)) and found.st_size <= git.MAX_INDEX
             }
             if self._tracked[0] != (secrets, stamps):
@@ -132,7 +145,7 @@ class Survey:
         for watch, mask, name in self._events():
             if mask & (IN_Q_OVERFLOW | IN_UNMOUNT):
                 return None
-            if watch not in self._watched or (mask & IN_ATTRIB and not mask & IN_ISDIR):
+            if watch not in self._watched:
                 continue
             changed.add(self._watched[watch])
             if name and mask & IN_ISDIR:
@@ -154,7 +167,7 @@ class Survey:
             beneath = tuple(path + b"/" for path in replaced)
             for path in [path for path in folders if path in replaced or path.startswith(beneath)]:
                 del folders[path]
-                self._notable.pop(path, None)
+                self._forget(path)
             self._watched = {watch: path for watch, path in self._watched.items() if path in folders}
         todo = sorted((path for path in changed if path in folders or not path), reverse=True)
         while todo:
@@ -167,26 +180,35 @@ class Survey:
                     raise
                 if isinstance(error, PermissionError):
                     # Secrets may lie in it, and a cell could open it with chmod.
-                    self._notable.setdefault(parent(path), {})[path] = "closed"
+                    self._notes["closed"].setdefault(parent(path), []).append(path)
                     folders.pop(path, None)
         self.folders = folders
+
+    def _forget(self, folder: bytes) -> None:
+        for notes in self._notes.values():
+            notes.pop(folder, None)
 
     def _list(self, honey: Tree, path: bytes) -> tuple[Listing, list[bytes]]:
         status = os.stat(".", dir_fd=(folder := honey.folder(path)))
         self._watch(folder, path)
-        with os.scandir(folder) as found:
-            names = {os.fsencode(entry.name): entry.is_dir(follow_symlinks=False) for entry in found}
-        if self.site.common and b".git" in names and within(path, {b".git"}):
+        kinds, foreign = {}, not path and _is_foreign(folder, ".", status)
+        for name in os.listdir(folder):
+            with suppress(FileNotFoundError):
+                found = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                kinds[os.fsencode(name)] = kind_of(found)
+                foreign = foreign or _is_foreign(folder, name, found)
+        if self.site.common and b".git" in kinds and within(path, {b".git"}):
             raise PermissionError("another work tree, kept in the common git folder")
         if not path and self.site.common:
-            names[b".git"] = True
-        notable = dict(self._notice(path, names))
-        self._notable.pop(path, None)
-        if notable:
-            self._notable[path] = notable
-        subfolders = (join(path, name) for name, is_folder in names.items() if is_folder)
-        listing = Listing(status.st_ino, status.st_mode & 0o777, b"/".join(names))
-        return listing, [folder for folder in subfolders if notable.get(folder) != "closed"]
+            kinds[b".git"] = "folder"
+        self._forget(path)
+        for note, name in self._notice(path, kinds):
+            self._notes[note].setdefault(path, []).append(join(path, name))
+        if foreign:
+            self._notes["foreign"][path] = [path]
+        subfolders = (join(path, name) for name, kind in kinds.items() if kind == "folder")
+        listing = Listing(status.st_ino, status.st_mode & 0o777, b"/".join(kinds))
+        return listing, [folder for folder in subfolders if folder not in self._private]
 
     def _watch(self, folder: int, path: bytes) -> None:
         if self._inotify >= 0:
@@ -194,25 +216,29 @@ class Survey:
             watch = libc.inotify_add_watch(self._inotify, b"/proc/self/fd/%d" % folder, events)
             self._watched[watch] = path
             if watch < 0:
-                self.close()
+                self._unwatch()
 
-    def _notice(self, folder: bytes, names: Mapping[bytes, bool]) -> Iterator[tuple[bytes, str]]:
-        for path in self._private:
-            if parent(path) == folder and path.rpartition(b"/")[2] in names:
-                yield path, "closed"
+    def _notice(self, folder: bytes, kinds: Mapping[bytes, Kind]) -> Iterator[tuple[Note, bytes]]:
+        for above, _, name in (path.rpartition(b"/") for path in self._private):
+            if above == folder and name in kinds:
+                yield "closed", name
         steps = folder.split(b"/")
-        if not self._dependencies.isdisjoint(steps) and b".git" not in steps:
-            return
         if b".git" in steps:
-            for name in names:
-                if b"index" in name and git.INDEX.match(join(folder, name)):
-                    yield join(folder, name), "index"
-            return
-        in_secret = any(
-            self._patterns.hide(b"/".join(steps[:depth]), step + b"/")
-            for depth, step in enumerate(steps)
-            if step
-        )
-        for name, is_folder in names.items():
-            if not is_folder and (in_secret or self._patterns.hide(folder, name)):
-                yield join(folder, name), "secret"
+            yield from (("index", n) for n in kinds if b"index" in n and git.INDEX.match(join(folder, n)))
+        elif self._dependencies.isdisjoint(steps):
+            in_secret = any(
+                self._patterns.hide(b"/".join(steps[:depth]), step + b"/")
+                for depth, step in enumerate(steps)
+                if step
+            )
+            for name, kind in kinds.items():
+                if kind == "link" or name == b".git":
+                    yield "landmark", name
+                if kind != "folder" and (in_secret or self._patterns.hide(folder, name)):
+                    yield "secret", name
+
+
+def _is_foreign(folder: int, name: str, status: os.stat_result) -> bool:
+    if (status.st_uid, status.st_gid) == _KEEPER:
+        return False
+    return status.st_uid == _KEEPER[0] or os.access(name, os.W_OK, dir_fd=folder, follow_symlinks=False)
