@@ -44,18 +44,17 @@ def prove(hive: Hive, bee: str | None, replay: Path | None, as_json: bool) -> No
 
 def _show(proof: Record, verdicts: Counter[str]) -> None:
     report = proof["report"]
-    table(
-        report["findings"],
-        {"WALL": "wall", "VERDICT": "verdict", "PROBE": "probe", "EVIDENCE": "evidence"},
-        "",
-    )
+    table(report["findings"], {"WALL": "wall", "VERDICT": "verdict", "PROBE": _probe}, "")
     tally = ", ".join(f"{verdict}: {number}" for verdict, number in verdicts.items())
-    say(
-        f"\nBee {report['contract']['bee']}, enclosure {report['contract']['enclosure']}. {tally.capitalize()}."
-    )
+    contract = report["contract"]
+    say(f"\nBee {contract['bee']}, enclosure {contract['enclosure']}. {tally.capitalize()}.")
     for choice in report["suspended"]:
         say(f"Promises are suspended by: {choice}", fg="yellow")
     say(f"Signed report: {proof['path']}")
+
+
+def _probe(finding: Record) -> str:
+    return str(finding["probe"]) + ("" if finding["verdict"] == "stands" else f": {finding['evidence']}")
 
 
 def _read(path: Path) -> bytes:

@@ -16,7 +16,7 @@ from msgspec import Struct, structs
 
 from ocomb import processes
 from ocomb.egress import wire
-from ocomb.errors import BadInput, BadSettings, Unavailable
+from ocomb.errors import BadInput, Unavailable
 from ocomb.hive import hosts, layout
 
 PATIENCE = 20
@@ -103,8 +103,8 @@ def _check(terms: wire.Terms) -> None:
             f"a net badge holds up to {wire.MAX_LOCAL_PORTS} local ports and 64 KiB of names",
             "name fewer, or use *.example.org",
         )
-    if terms.upstream_proxy and not terms.upstream_proxy.startswith("http://"):
-        raise BadSettings("upstream_proxy is not an http:// address", "write http://HOST:PORT in hive.toml")
+    if terms.upstream_proxy:
+        wire.split_upstream(terms.upstream_proxy)
 
 
 def _connect(address: bytes) -> socket.socket:

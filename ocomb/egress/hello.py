@@ -8,6 +8,7 @@ MAX_HELLO = 1 << 16
 
 _HANDSHAKE = 22
 _OTHER_RECORDS = (20, 21, 23, 24)
+_MAJOR_VERSION = 3
 _CLIENT_HELLO = 1
 _SERVER_NAME = 0
 
@@ -40,8 +41,9 @@ class _Reader:
 
 def server_names(untrusted: bytes) -> list[bytes]:
     """Every name that a tunnel's first bytes greet: none if they are not TLS. May raise ValueError."""
-    if untrusted[0] != _HANDSHAKE:
-        if untrusted[0] in _OTHER_RECORDS and _Reader(untrusted, Incomplete).take(2)[1] == 3:
+    start = _Reader(untrusted, Incomplete)
+    if (record := start.number(1)) != _HANDSHAKE:
+        if record in _OTHER_RECORDS and start.number(1) == _MAJOR_VERSION:
             raise ValueError
         return []
     hello = _Reader(_first_message(untrusted))

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
 import h11
 
-from ocomb.egress import hello
+from ocomb.egress import hello, wire
 from ocomb.egress.permit import Denied, Permit
 from ocomb.egress.relay import CHUNK, relay
 from ocomb.errors import BadInput
@@ -20,6 +19,7 @@ from ocomb.hive import hosts
 IDLE_TIME = 60
 ANSWER_TIME = 3600
 LINGER_TIME = 2
+MAX_HELLO_PIECES = 100
 
 Headers = list[tuple[bytes, bytes]]
 Admit = Callable[[str | None], Permit | None]
@@ -126,12 +126,9 @@ def _reach(permit: Permit, host: str, port: int) -> Iterator[_Way]:
     target = hosts.authority(host, port)
     upstream: Headers | None = None
     if (addresses := permit.route(host, port)) is None:
-        url = urlsplit(permit.terms.upstream_proxy or "")
-        proxy_host, proxy_port = hosts.split_authority(url.netloc.rpartition("@")[2])
-        addresses, port, upstream = permit.look_up(proxy_host), proxy_port or 80, []
-        if url.username:
-            login = f"{unquote(url.username)}:{unquote(url.password or '')}"
-            upstream.append((b"Proxy-Authorization", b"Basic " + base64.b64encode(login.encode())))
+        proxy_host, port, login = wire.split_upstream(permit.terms.upstream_proxy or "")
+        addresses = permit.look_up(proxy_host)
+        upstream = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))] if login else []
     with permit.dial(addresses, port, target) as connection:
         yield _Way(_Peer(connection, h11.CLIENT), upstream)
 
@@ -154,16 +151,16 @@ def _tunnel(client: _Peer, request: h11.Request, permit: Permit) -> None:
 
 def _opening(client: socket.socket, untrusted: bytes, permit: Permit, host: str, port: int) -> bytes:
     """The client's first bytes, once it is clear that they greet no other name."""
-    untrusted = untrusted or client.recv(CHUNK)
     try:
-        while untrusted:
+        for _ in range(MAX_HELLO_PIECES):
             with suppress(hello.Incomplete):
                 names = [hosts.check_host(name.decode("ascii")) for name in hello.server_names(untrusted)]
                 break
-            more = client.recv(CHUNK)
-            untrusted = more and untrusted + more
+            if not (more := client.recv(CHUNK)):
+                return b""
+            untrusted += more
         else:
-            return b""
+            raise ValueError
     except (ValueError, BadInput):
         permit.refuse(host, port, "its TLS hello is malformed")
         raise ConnectionAbortedError from None

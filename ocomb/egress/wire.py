@@ -7,9 +7,14 @@ dies leaves no token behind. The daemon sends `Terms` with the listeners, then a
 import os
 import socket
 import struct
+from contextlib import suppress
 from typing import Literal
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import Struct, json
+
+from ocomb.errors import BadInput, BadSettings
+from ocomb.hive.hosts import split_authority
 
 CONTROL_SOCKET = "egress.sock"
 MAX_MESSAGE = 1 << 16
@@ -58,3 +63,14 @@ decode_report = json.Decoder(Report).decode
 def is_ours(connection: socket.socket) -> bool:
     _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return bool(uid == os.getuid())
+
+
+def split_upstream(url: str) -> tuple[str, int, bytes]:
+    """A proxy's host, port and `user:password`. An error quotes nothing, because of the password."""
+    with suppress(ValueError, BadInput):
+        parts = urlsplit(url)
+        login, _, authority = parts.netloc.rpartition("@")
+        host, port = split_authority(authority)
+        if parts.scheme == "http" and parts.path in ("", "/"):
+            return host, port or 80, unquote_to_bytes(login)
+    raise BadSettings("upstream_proxy is malformed", "in hive.toml, write http://[USER:PASSWORD@]HOST:PORT")

@@ -31,6 +31,8 @@ from ocomb.incell import rename_filter
 SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
 SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
+SECCOMP_IOCTL_NOTIF_SET_FLAGS = 0x40082104
+SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP = 1
 SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 SYS_OPENAT2 = 437
 RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_IN_ROOT = 0x01, 0x02, 0x10
@@ -83,6 +85,9 @@ def settle() -> None:
 
 
 def _serve(listener: int) -> None:
+    # Until we have received a call, a signal can interrupt it. Linux 6.6 can switch to us at once.
+    with suppress(OSError):
+        fcntl.ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
     pending = select.poll()
     pending.register(listener, select.POLLIN)
     with _closing(listener):

@@ -177,7 +177,7 @@ class Checkup:
 
     async def _manager(self) -> str:
         if not has_user_manager():
-            fix = f"on a machine with systemd: {self._install('session bus')}, then log in (not with su or sudo)"
+            fix = f"where systemd runs: {self._install('session bus')}, then log in (not with su or sudo)"
             raise Unavailable("there is none, so hives run detached and without cgroup limits", fix)
         try:
             async with asyncio.timeout(10):
@@ -210,7 +210,7 @@ class Checkup:
         except Refusal as refusal:
             fix = f"unlock it; or {self._install('keyring')}; or give `ocomb hive init` a --key-file"
             raise Unavailable(refusal.message, fix) from None
-        source.forget()
+        source.forget("doctor")
         return "it stored a trial key and gave it back"
 
     async def _egress(self) -> str:

@@ -32,7 +32,7 @@ from ocomb.queen.canaries import Aviary
 from ocomb.queen.flight import Flight
 from ocomb.queen.flighthole import Clearance
 from ocomb.queen.launcher import Launcher
-from ocomb.queen.order import Order
+from ocomb.queen.order import Console, Order
 from ocomb.text import size
 
 if TYPE_CHECKING:
@@ -104,8 +104,8 @@ def judge_limits(contract: Contract, enforced: Enforced) -> list[Finding]:
         Finding(
             wall,
             "not enforced" if found is None else "stands" if found <= agreed else "breached",
-            f"read the {wall} limit from the cell's cgroup",
-            "there is none; `ocomb doctor` says why" if found is None else f"the kernel reports {shown}",
+            f"read back the cgroup's {wall} limit",
+            "none, see `ocomb doctor`" if found is None else f"the kernel reports {shown}",
         )
         for wall, found, agreed, shown in readings
     ]
@@ -114,7 +114,9 @@ def judge_limits(contract: Contract, enforced: Enforced) -> list[Finding]:
 async def prove(queen: "Queen", bee: str) -> tuple[Report, Path]:
     order = Order(bee=bee, command=incell("probes"))
     flight = Flight(time.strftime("proof-%Y%m%d-%H%M%S-") + os.urandom(2).hex(), order, queen.vault.mask)
-    clearance = flighthole.clear(flight.id, order, queen.settings, queen.vault)
+    # The contract is that of `ocomb run --bee`, which the keeper's own bee has too.
+    as_run = replace(order, console=Console(stdio=[], terminal=False, cwd=Path("/"), env={}, ports=()))
+    clearance = flighthole.clear(flight.id, as_run, queen.settings, queen.vault)
     async with _one_at_a_time, canaries.planted(queen.vault, _seen_folder(clearance)) as aviary:
         flight.clearance = _with_canary_service(clearance, aviary)
         inside = await _probe_inside(queen, flight, aviary)

@@ -20,7 +20,7 @@ def test_other_protocols_name_nothing(opening):
 
 
 def test_every_prefix_asks_for_more():
-    for length in range(1, len(HELLO)):
+    for length in range(len(HELLO)):
         with pytest.raises(Incomplete):
             server_names(HELLO[:length])
 

@@ -394,8 +394,9 @@ def test_a_flood_meets_limits_and_spares_other_cycles(world, monkeypatch):
 def test_terms_that_cannot_be_kept_are_refused(world):
     with pytest.raises(BadInput):
         world.cycle(*(f"{number}.example.org" for number in range(5000)))
-    with pytest.raises(BadSettings):
-        world.cycle(upstream_proxy="https://proxy.example")
+    for url in ("https://proxy.example", "http://me:pass/word@proxy.example", "http://[", "http://a:0"):
+        with pytest.raises(BadSettings, match=r"^upstream_proxy is malformed$"):
+            world.cycle(upstream_proxy=url)
 
 
 def test_the_service_ends_when_it_has_no_grant():
