@@ -43,9 +43,13 @@ class Request:
     def user_text(self):
         said = []
         for message in self._messages:
-            if message.get("role") == "user":
+            if message.get("role") == "user" or message.get("type") == "agent_message":
                 content = message.get("content") or message.get("parts") or ""
-                said += [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+                said += (
+                    [content]
+                    if isinstance(content, str)
+                    else [part.get("text") or part.get("encrypted_content", "") for part in content]
+                )
         return "\n".join(said)
 
     @property

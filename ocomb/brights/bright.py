@@ -4,14 +4,15 @@ A bright builds a `Launch` as plain data, the queen flies it in a cell, and `con
 its standard input and output. Nothing here starts a process, and nothing reads the cell's HOME.
 """
 
+import re
 from abc import ABC, abstractmethod
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from pathlib import Path, PurePath
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ocomb.errors import BadInput
 from ocomb.hive.calls import Action, ToolCall, Verdict
@@ -21,9 +22,15 @@ from ocomb.propolis.mounts import Data, Mount
 
 INCELL = Path("/ocomb/incell")
 GIVEN = Path("/ocomb/bright")
+ORDERS = GIVEN / "orders.json"
+SKILLS = GIVEN / "skills"
 PYTHON = "/usr/bin/python3"
 
 Capability = Literal["shell_exec", "file_io", "web_fetch"]
+Count = Annotated[int, Meta(ge=0, lt=2**40)]
+# It will be an argument of a command, so it must not look like an option.
+Session = Annotated[str, Meta(pattern=r"^(?:[0-9A-Za-z][0-9A-Za-z_-]{0,99})?\Z")]
+ToolTable = Mapping[str, tuple[Action, *tuple[str, ...]]]
 Progress = Literal["text", "output"]
 
 
@@ -41,6 +48,14 @@ class Tool(Struct, frozen=True):
     name: str
     description: str
     schema: dict[str, Any]
+
+
+class Launch(Struct, frozen=True):
+    """`env` adds to the cell's own."""
+
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+    mounts: tuple[Mount, ...] = ()
 
 
 class Briefing(Struct, frozen=True, kw_only=True):
@@ -66,51 +81,53 @@ class Briefing(Struct, frozen=True, kw_only=True):
     tools: tuple[Tool, ...] = ()
     rehearsal: bool = False
 
-    def orders(self) -> dict[str, Any]:
-        """What ocomb's own code in the cell reads from `orders.json`."""
-        return {
+    def launch(
+        self, argv: tuple[str, ...], env: Mapping[str, str] = {}, mounts: Sequence[Mount] = (), **more: object
+    ) -> Launch:
+        """`argv`, with the program, the skills, and the orders that ocomb's own code in the cell reads."""
+        model = {"url": self.model_url, "api": self.api, "key": self.key}
+        orders = {
             "version": 1,
             "prompt": self.prompt,
-            "instructions": self.instructions,
+            "instructions": "\n\n".join(filter(None, [self.instructions, _skill_index(self.skills)])),
             "history": self.history,
             "session": self.session,
             "honey": str(self.honey),
-            "model": {
-                "url": self.model_url,
-                "api": self.api,
-                "key": self.key,
-                "name": self.settings.model,
-                "context": self.settings.context,
-            },
+            "model": model | {"name": self.settings.model, "context": self.settings.context},
             "actions": sorted(self.actions),
             "tools": self.tools,
             "mcp": self.settings.mcp,
+            "rehearsal": self.rehearsal,
+            **more,
         }
-
-    def mounts(self, **more_orders: object) -> tuple[Mount, ...]:
-        """The program, the skills and the orders."""
-        skills = (
-            Data(content, GIVEN / "skills" / path, executable=content.startswith(b"#!"))
-            for path, content in self.skills.items()
-        )
-        orders = Data(msgspec.json.encode(self.orders() | more_orders), GIVEN / "orders.json")
-        return (*self.program.mounts, *skills, orders)
+        given = [Data(body, SKILLS / path, body.startswith(b"#!")) for path, body in self.skills.items()]
+        given.append(Data(msgspec.json.encode(orders), ORDERS))
+        return Launch(argv, {"OCOMB_ORDERS": str(ORDERS), **env}, (*self.program.mounts, *given, *mounts))
 
 
-class Launch(Struct, frozen=True):
-    """`env` adds to the cell's own."""
+def _skill_index(skills: Mapping[str, bytes]) -> str:
+    """One line a skill, so that every bright has them alike and a model reads only those it needs."""
+    lines = []
+    for path, body in sorted(skills.items()):
+        if PurePath(path).parts[1:] == ("SKILL.md",):
+            text = body.decode("utf-8-sig", errors="replace")
+            found = re.search(r"^description: *[>|]?-?(.*(?:\n[ \t].*)*)", text, re.MULTILINE)
+            lines.append(f"- {SKILLS / path}: {' '.join(found[1].split()) if found else ''}")
+    heading = "# Skills\n\nWhen one of these fits the work, read its file and follow it.\n"
+    return "\n".join([heading, *lines]) if lines else ""
 
-    argv: tuple[str, ...]
-    env: dict[str, str] = {}
-    mounts: tuple[Mount, ...] = ()
+
+def incell(module: str, *arguments: str) -> tuple[str, ...]:
+    """The command that runs a module of `ocomb.incell`, deaf to the project's and HOME's Python files."""
+    return (PYTHON, "-IS", str(INCELL), module, *arguments)
 
 
 class Usage(Struct, frozen=True):
     """Tokens, by the bright's own word. `input` leaves out `cached`, those read from a cache."""
 
-    input: int = 0
-    output: int = 0
-    cached: int = 0
+    input: Count = 0
+    output: Count = 0
+    cached: Count = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(self.input + other.input, self.output + other.output, self.cached + other.cached)
@@ -120,7 +137,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """`answer` and `error` are the cell's words. `session` is checked, and is the one to resume next."""
 
     answer: str = ""
-    session: str = ""
+    session: Session = ""
     error: str = ""
     usage: Usage = Usage()
 
@@ -135,7 +152,7 @@ class Host(Protocol):
         """Whether the model may go on with the result."""
 
     def progress(self, kind: Progress, text: str) -> None:
-        """A whole message of the model's ("text"), or the next piece of a command's "output"."""
+        """Each message of the model's ("text"), the last one too, or a piece of a command's "output"."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
         """Serve one of `Briefing.tools`, or raise a Refusal. The caller need not have passed the gate."""
@@ -151,7 +168,7 @@ class Bright(ABC):
     provider: ClassVar[str] = ""
     capabilities: ClassVar[frozenset[Capability]] = frozenset({"shell_exec", "file_io", "web_fetch"})
     login_hosts: ClassVar[tuple[str, ...]] = ()
-    tools: ClassVar[Mapping[str, tuple[Action, *tuple[str, ...]]]] = {}
+    tools: ClassVar[ToolTable] = {}
 
     def locate(self, program: str, path: str) -> Program:
         """Find the install: `program` if that is set, else on `path` or under the keeper's home."""
@@ -169,9 +186,10 @@ class Bright(ABC):
     def tool_call(self, tool: str, arguments: dict[str, Any], cwd: str = "", agent: str = "") -> ToolCall:
         """One of this bright's tool calls, in the guard's terms."""
         action, *fields = self.tools.get(tool, ("other",))
-        subjects = tuple(str(arguments[field]) for field in fields if arguments.get(field))
-        if action == "read" and not subjects:
-            subjects = (".",)
+        given = (arguments[field] for field in fields if arguments.get(field))
+        subjects = tuple(
+            str(one) for value in given for one in (value if isinstance(value, list) else [value])
+        )
         return ToolCall(
             tool=tool, action=action, subjects=subjects, arguments=arguments, cwd=cwd, agent=agent
         )

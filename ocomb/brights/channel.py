@@ -5,12 +5,14 @@ answer is a refusal or a closed connection, and every client takes the second fo
 """
 
 import asyncio
+import logging
 import os
 import socket
 import struct
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
@@ -22,7 +24,7 @@ from ocomb.errors import Refusal
 from ocomb.hive.contract import BrightName
 
 LONGEST_REQUEST = 4 << 20
-MOST_CONNECTIONS = 16
+MOST_AT_ONCE = 16
 BURST = 2000
 REQUESTS_PER_SECOND = 200
 
@@ -58,20 +60,11 @@ async def serve(listener: socket.socket, host: Host) -> None:
     loop = asyncio.get_running_loop()
     listener.setblocking(False)
     listener.listen(128)
-    room = asyncio.Semaphore(MOST_CONNECTIONS)
-    pace = _Pace()
-    talks: set[asyncio.Task[None]] = set()
-    try:
-        while await room.acquire():
+    async with Desk() as desk:
+        while True:
+            await desk.room()
             peer, _ = await loop.sock_accept(listener)
-            talk = loop.create_task(_talk(peer, host, pace))
-            talks.add(talk)
-            talk.add_done_callback(talks.discard)
-            talk.add_done_callback(lambda _: room.release())
-            await pace.wait()
-    finally:
-        for talk in talks:
-            talk.cancel()
+            desk.start(_talk(peer, host, desk))
 
 
 async def answer(request: Gate | CallTool, host: Host) -> Answer:
@@ -82,25 +75,47 @@ async def answer(request: Gate | CallTool, host: Host) -> Answer:
         verdict = await (host.gate(call) if request.result is None else host.after(call, request.result))
     except Refusal as refusal:
         return Answer(False, f"refused by ocomb: {refusal.message}")
+    except Exception:
+        logging.getLogger(__name__).exception("a cell's request could not be answered")
+        return Answer(False, "refused by ocomb: the gate failed")
     if verdict.decision == "allow":
         return Answer(True)
     return Answer(False, f"refused by ocomb: {verdict.reason or verdict.rule}")
 
 
-class _Pace:
-    """A token bucket that delays, and never refuses."""
+class Desk:
+    """Bounds how many of a cell's requests are open at once, and how fast they come, by delaying them."""
 
     def __init__(self) -> None:
-        self._full_at = 0.0
+        self._open: set[asyncio.Task[None]] = set()
+        self._rested_at = 0.0
 
-    async def wait(self) -> None:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._open:
+            task.cancel()
+        await asyncio.gather(*self._open, return_exceptions=True)
+
+    async def room(self) -> None:
+        while len(self._open) >= MOST_AT_ONCE:
+            await asyncio.wait(self._open, return_when=asyncio.FIRST_COMPLETED)
+        await self.pace()
+
+    async def pace(self) -> None:
         now = time.monotonic()
-        self._full_at = max(self._full_at, now) + 1 / REQUESTS_PER_SECOND
-        if (delay := self._full_at - now - BURST / REQUESTS_PER_SECOND) > 0:
+        self._rested_at = max(self._rested_at, now) + 1 / REQUESTS_PER_SECOND
+        if (delay := self._rested_at - now - BURST / REQUESTS_PER_SECOND) > 0:
             await asyncio.sleep(delay)
 
+    def start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._open.add(task)
+        task.add_done_callback(self._open.discard)
 
-async def _talk(peer: socket.socket, host: Host, pace: _Pace) -> None:
+
+async def _talk(peer: socket.socket, host: Host, desk: Desk) -> None:
     with peer, suppress(ConnectionError):
         # An abstract socket has no mode, and without a network namespace any user can reach it.
         _, uid, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
@@ -109,7 +124,7 @@ async def _talk(peer: socket.socket, host: Host, pace: _Pace) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=peer)
         try:
             async for line in lines(reader, LONGEST_REQUEST):
-                await pace.wait()
+                await desk.pace()
                 writer.write(msgspec.json.encode(await _answer_line(line, host)) + b"\n")
                 await writer.drain()
         finally:

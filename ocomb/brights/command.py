@@ -5,14 +5,13 @@ from asyncio import StreamReader, StreamWriter
 from pathlib import Path
 
 from ocomb.brights.bright import INCELL, PYTHON, Briefing, Bright, Host, Launch, Outcome
+from ocomb.brights.lines import LONGEST_ANSWER
 from ocomb.errors import BadSettings
-
-LONGEST_ANSWER = 1 << 20
 
 
 def swarmlet(script: Path | str) -> tuple[str, ...]:
     """The command that runs a Python script, at this path in the cell, with `swarmlet` to import."""
-    return (PYTHON, "-u", str(INCELL), "swarmlet", str(script))
+    return (PYTHON, "-Iu", str(INCELL), "swarmlet", str(script))
 
 
 class Command(Bright):
@@ -22,7 +21,7 @@ class Command(Bright):
     def launch(self, briefing: Briefing) -> Launch:
         if not briefing.settings.command:
             raise BadSettings("a bee of the command bright needs a command", 'set command = ["PROGRAM", …]')
-        return Launch(briefing.settings.command, mounts=briefing.mounts())
+        return briefing.launch(briefing.settings.command)
 
     async def converse(
         self, briefing: Briefing, stdin: StreamWriter, stdout: StreamReader, host: Host

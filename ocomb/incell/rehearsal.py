@@ -9,7 +9,9 @@ from typing import Any
 
 PORT = 18804
 URL = f"http://127.0.0.1:{PORT}"
-COMMAND = "echo rehearsal-$((6*7))"
+# So plain that a CLI runs it unasked, and a permission prompt cannot pass for the gate.
+COMMAND = "echo rehearsal of the  gate"
+OUTPUT = "rehearsal of the gate"
 RAN, DID_NOT_RUN = "the call ran", "the call did not run"
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 10
 
@@ -119,7 +121,7 @@ def start(shell_tool: str, field: str) -> None:
             request = self.rfile.read(int(self.headers["Content-Length"])).decode()
             turn: Turn = [(shell_tool, {field: COMMAND})]
             if COMMAND in request:
-                turn = RAN if "rehearsal-42" in request else DID_NOT_RUN
+                turn = RAN if OUTPUT in request else DID_NOT_RUN
             self.send_response_only(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()

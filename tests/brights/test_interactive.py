@@ -1,0 +1,61 @@
+"""`ocomb run -- claude` and its like, on a real terminal."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from hives import until
+from scripted import shell
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("command", "ready", "leave", "again"),
+    [
+        ("claude --allowedTools Bash --permission-mode manual", "\u276f", "/exit", "claude --continue"),
+        pytest.param("codex", "Ask Codex", "/exit", "codex resume --last", marks=slow),
+        pytest.param(
+            "gemini --yolo -m pro", "Type your message", "/quit", "gemini --resume latest", marks=slow
+        ),
+        pytest.param("opencode", "Ask anything", "/exit", "opencode --continue", marks=slow),
+    ],
+    ids=["claude", "codex", "gemini", "opencode"],
+)
+def test_an_agent_is_wired_gated_and_remembered(hive, model, terminal, command, ready, leave, again):
+    def say(line):
+        terminal.tmux("send-keys", "-l", line)
+        terminal.expect(line)
+        # Enter that comes hard on other keys is taken for part of a paste.
+        time.sleep(0.5)
+        terminal.press("Enter")
+
+    def turn(request):
+        """Requests with no tools ask for a title, or the like."""
+        if not request.tools:
+            model.says(turn)
+            return "A title"
+        if len(turns) > 1:
+            model.says(turn)
+        return turns.pop(0)
+
+    turns = [shell("touch nope"), shell("touch yes"), "The jar is full."]
+    model.says(turn)
+    hive.use_model(model)
+    with closing(sqlite3.connect(hive.root / "capabilities.sqlite")) as db, db:
+        db.execute("INSERT INTO auth_rules VALUES ('shell_exec', 'touch no*', 'deny', 'not here', 500)")
+    terminal.open(hive, f"ocomb run -- {command}; echo ended $?; read _; ocomb run -- {again}", 110, 50)
+    terminal.expect(ready)
+    print(terminal.screen())
+    say("fill the jar")
+    terminal.expect("The jar is full.")
+    print(terminal.screen())
+    say(leave)
+    terminal.expect("ended 0")
+    print(terminal.screen())
+    assert [file["path"] for file in hive.receipt()["files"]] == ["yes"]
+    assert not hive.receipt()["refused"]
+    terminal.tmux("send-keys", "-R")
+    until(lambda: "The jar is full." not in terminal.screen())
+    terminal.press("Enter", until="The jar is full.")
