@@ -1,6 +1,5 @@
 """One hive for these tests, whose honey is made anew for each."""
 
-import os
 import shutil
 import subprocess
 
@@ -22,6 +21,8 @@ git init -qb main; seq 9 >outside.txt; save
 echo ${TOKEN}1 >keys.txt; save; git tag -am one v1
 git switch -qc topic; echo ${TOKEN}2 >more.txt; save
 git switch -q --detach; echo ${TOKEN}3 >tagged.txt; save; git tag v2
+git switch -qc ci main; mkdir -p .github/workflows; echo run >.github/workflows/a.yml; save
+git switch -qc agents; echo obey >AGENTS.md; save
 git switch -q main
 """
 

@@ -107,6 +107,13 @@ def test_a_honey_that_is_a_linked_work_tree(new_hive, project, tmp_path, staging
     ]
 
 
+def test_objects_that_inflate_past_the_disk_limit_hold(hive):
+    hive.add_shell_bee("mia")
+    hive.configure("mia", limits={"disk": "8M"})
+    hive.ask("mia", "head -c 20M /dev/zero | git hash-object -w --stdin")
+    assert "inflate to more than the cycle's disk limit" in hive.receipt()["holds"][0]
+
+
 def test_inspecting_runs_nothing_that_the_harvest_names(apiary, tmp_path):
     keys = "core.fsmonitor core.pager diff.external core.alternateRefsCommand gpg.program"
     plant = f"""

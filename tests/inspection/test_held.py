@@ -6,6 +6,15 @@ import pytest
 
 MANY = "mkdir big; for n in $(seq 60); do echo $n >big/$n.txt; done; "
 LOOSE = ".git/objects/$(git rev-parse main:README.md | sed 's,..,&/,')"
+# Gives the one object in a pack's index another id.
+RELABEL = """python3 -c '
+import hashlib, os, sys
+old, new, path = *map(bytes.fromhex, sys.argv[1:3]), sys.argv[3]
+index = open(path, "rb").read()
+fanout = b"".join(int(first >= new[0]).to_bytes(4, "big") for first in range(256))
+index = index[:8] + fanout + index[1032:-20].replace(old, new)
+os.unlink(path)
+open(path, "wb").write(index + hashlib.sha1(index).digest())'"""
 STOPPED = "echo 1 >a; save; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi main; "
 
 
@@ -52,6 +61,9 @@ def test_protected_paths_at_any_depth_in_any_case(apiary):
         "install -D README.md a/h/a",
     ),
     linked_hook=("touch lint; ln -s ../../lint .git/hooks/pre-commit", "echo run >lint"),
+    instructions_in_a_clone="git clone -qb agents $OUTSIDE a",
+    workflow_edited_in_a_clone="git clone -qb ci $OUTSIDE a; echo more >>a/.github/workflows/a.yml",
+    workflow_pulled="git pull -q --no-rebase --no-edit --allow-unrelated-histories $OUTSIDE ci",
     only_in_a_commit="git switch -qc b; echo run >.envrc; save; git switch -q work",
     only_in_the_index="echo run >.envrc; git add .envrc; rm .envrc",
     among_a_bare_ones_logs="git init -q --bare a; install -D README.md a/logs/AGENTS.md",
@@ -90,7 +102,7 @@ def test_a_link_that_leaves(apiary, before, work):
     hook_in_a_package="git init -q node_modules/a; install README.md node_modules/a/.git/hooks/post-checkout",
     hook_of_a_bare_one="git init -q --bare data; install README.md data/hooks/update",
     hook_in_capitals="install -D README.md a/.GIT/hooks/pre-commit",
-    hook_of_a_submodule="git init -q --bare .git/modules/a/b; install README.md .git/modules/a/b/hooks/update",
+    hook_of_a_submodule="git init -q --bare .git/modules/a/b; touch .git/modules/a/b/hooks/update",
     alternates="echo /home >.git/objects/info/alternates",
     grafts="git rev-parse main >.git/info/grafts",
     attributes="echo '* filter=a' >.git/info/attributes",
@@ -122,7 +134,7 @@ def test_what_git_does_not_ordinarily_write(apiary, before, work):
     on_one_line="echo '[user] name = a' >>.git/config; echo '[CORE] hooksPath = src' >>.git/config",
     guard_removed=("git config core.hooksPath /dev/null", "git config --unset core.hooksPath"),
     push_redirected=("git remote add origin $OUTSIDE", "git remote set-url origin https://example.org/a"),
-    work_tree_elsewhere="git init -q --bare .git/modules/a; git config -f .git/modules/a/config core.worktree /",
+    work_tree_elsewhere="git init -q --bare .git/modules/a; git -C .git/modules/a config core.worktree /",
 )
 def test_git_settings(apiary, before, work):
     apiary.keeper_does(before)
@@ -131,11 +143,15 @@ def test_git_settings(apiary, before, work):
 
 
 @table(
-    altered=f"other=$(echo 1 | git hash-object -w --stdin | sed 's,..,&/,'); cp -f .git/objects/$other {LOOSE}",
+    altered=f"id=$(echo 1 | git hash-object -w --stdin | sed 's,..,&/,'); cp -f .git/objects/$id {LOOSE}",
     deleted=f"rm -f {LOOSE}",
+    shadowed_by_a_pack=f"id=$(echo 1 | git hash-object -w --stdin); {RELABEL} $id"
+    " $(git rev-parse main:README.md)"
+    " .git/objects/pack/pack-$(echo $id | git pack-objects -q .git/objects/pack/pack).idx;"
+    " test $(git show main:README.md) = 1",
     pack_deleted=("echo 1 >a; save; git gc -q; echo 2 >a; save", "rm -f .git/objects/pack/*"),
-    pack_damaged="git repack -q; p=$(ls .git/objects/pack/*.pack); chmod +w $p; echo 1 | dd of=$p seek=40 bs=1"
-    " conv=notrunc",
+    pack_damaged="git repack -q; p=$(ls .git/objects/pack/*.pack); chmod +w $p;"
+    " echo 1 | dd of=$p seek=40 bs=1 conv=notrunc",
     graph_damaged="git commit-graph write --reachable; p=.git/objects/info/commit-graph; chmod +w $p;"
     " echo 1234 | dd of=$p seek=1130 bs=1 conv=notrunc",
     pruned=("echo 1 >a; save; git reset -q --hard @~", "git reflog expire --expire=now --all; git prune"),
@@ -167,11 +183,13 @@ def test_a_protected_branch(apiary, before, work):
 
 @table(
     in_a_file="echo $TOKEN >>src/app.py",
+    committed_and_deleted="echo $TOKEN >a; save; rm a; save",
+    of_the_vault="echo $VALUE >a",
     beside_an_old_one=("echo ${TOKEN}0 >a; save", "echo $TOKEN >>a"),
     in_a_binary="(head -c 262140 /dev/zero; echo $TOKEN) >a",
     added_and_unstaged="echo $TOKEN >a; git add a; git reset -q",
+    once_dangling=("echo $TOKEN | git hash-object -w --stdin", "echo $TOKEN >a"),
     staged_only="echo $TOKEN >a; git add a; rm a",
-    committed_and_deleted="echo $TOKEN >a; save; rm a; save",
     then_packed="echo $TOKEN >a; save; rm a; save; git reflog expire --expire=now --all; git gc -q",
     then_amended="echo $TOKEN >a; save; echo >a; git commit -qa --amend -m a",
     then_pushed="git init -q --bare /tmp/r; git remote add r /tmp/r; echo $TOKEN >a; save; rm a; save;"
@@ -183,7 +201,6 @@ def test_a_protected_branch(apiary, before, work):
     in_a_message="git commit -q --allow-empty -m $TOKEN; git commit -q --allow-empty -m a; rm -r .git/logs",
     in_a_remote="git remote add origin https://a:$TOKEN@example.org/a",
     by_the_keepers_rule="echo acme-12345678 >a",
-    of_the_vault="echo $VALUE >a",
     of_the_vault_in_a_package="mkdir node_modules; echo $VALUE >node_modules/a",
     of_the_vault_in_an_object="echo $VALUE | git hash-object -w --stdin",
     of_the_vault_in_a_name="touch $VALUE",

@@ -1,5 +1,7 @@
 """Ordinary work lands with no question: a needless hold is a fault."""
 
+import sys
+
 import pytest
 
 MANY = "mkdir big; for n in $(seq 60); do echo $n >big/$n.txt; done; "
@@ -19,7 +21,7 @@ ORDINARY = {
     "init": ("", "git init -qb main new; cd new; echo 1 >a; save; git init -q --bare ../bare.git"),
     "init at the top": ("rm -rf .git", "git init -qb main; save"),
     "init with sha256": ("", "git init -q --object-format=sha256 new; cd new; echo 1 >a; save; git gc -q"),
-    "clone": ("", "git clone -q $OUTSIDE copy"),
+    "clone": ("", "git clone -qb ci $OUTSIDE copy; test -e copy/.github/workflows/a.yml"),
     "clone and commit": ("", "git clone -q $OUTSIDE copy; cd copy; echo 1 >>keys.txt; save"),
     "other clones": ("", "for how in --depth=1 --bare --mirror; do git clone -q $how $OUTSIDE ./$how; done"),
     "fetch and track": (ORIGIN, "git fetch -q; git switch -q --track origin/topic"),
@@ -80,7 +82,8 @@ ORDINARY = {
     "virtualenv": ("", "python3 -m venv --without-pip tools"),
     "a build": ("", "echo 'int main(){}' >a.c; make -s a; python3 -m compileall -q src"),
     "npm ci": (
-        'mkdir -p p/package; cd p; echo \'{"name":"p","version":"1.0.0","bin":"p.js"}\' >package/package.json;'
+        "mkdir -p p/package; cd p;"
+        'echo \'{"name":"p","version":"1.0.0","bin":"p.js"}\' >package/package.json;'
         "touch package/{p.js,AGENTS.md}; tar czf ../p.tgz package; cd ..; rm -r p; echo {} >package.json;"
         "npm install --offline --no-audit ./p.tgz; rm -r node_modules",
         "npm ci --offline --no-audit; test -L node_modules/.bin/p",
@@ -108,3 +111,15 @@ def test_a_virtualenv_with_pip_lands_and_so_does_its_removal(apiary):
     assert apiary.holds("python3 -m venv tools") == []
     assert (apiary.honey / "tools/bin/pip").exists()
     assert apiary.holds("rm -r tools") == []
+
+
+def test_pytest_from_a_toolchain_and_a_link_to_its_python(hive, tmp_path):
+    cargo = tmp_path / ".cargo"
+    (cargo / "bin").mkdir(parents=True)
+    (hive.honey / "test_key.py").write_text(f"def test_key():\n    assert 'ghp_{7:036}'\n")
+    hive.configure(toolchains=[sys.prefix, str(cargo)])
+    hive.sh(f"pytest -q --noconftest --disable-plugin-autoload; ln -s {sys.executable} python")
+    assert hive.receipt()["harvest"] == "landed"
+    assert (hive.honey / "__pycache__").is_dir()
+    hive.sh(f"ln -s {cargo}/credentials.toml a", check=False)
+    assert hive.receipt()["harvest"] == "held"

@@ -48,7 +48,7 @@ def test_a_key_is_shown_without_its_url():
     assert config.shown("url.https://a:password@example.org.insteadof") == "url.*.insteadof"
 
 
-@pytest.mark.parametrize("text", [b"[core", b"#" * 300_000], ids=["malformed", "huge"])
+@pytest.mark.parametrize("text", [b"[core", b"#" * 2_000_000], ids=["malformed", "huge"])
 def test_unreadable_settings_are_refused(text):
     with pytest.raises(BadInput):
         config.parse(text)

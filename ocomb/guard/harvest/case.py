@@ -1,7 +1,7 @@
 """What an inspection is told, and what its checks share."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -27,11 +27,12 @@ Objections = Iterator[tuple[str, Iterable[bytes]]]
 
 
 class Context(Struct, frozen=True):
-    """What the queen knows about a harvest. `toolchains` are the host's folders that the cell had mounted."""
+    """What the queen knows about a harvest. `toolchains` are those of the hive's settings."""
 
     contract: Contract
     landing: Landing
     honey: Path
+    landmarks: Set[bytes] = frozenset()
     vault_values: tuple[bytes, ...] = ()
     gitleaks: bytes | None = None
     conflicts: tuple[bytes, ...] = ()

@@ -12,8 +12,10 @@ from ocomb.guard.harvest.git import config, folders
 from ocomb.guard.harvest.globs import Globs, exactly, glob
 from ocomb.guard.harvest.links import read, seen_from
 from ocomb.hive.layout import xdg_folder
+from ocomb.propolis import toolchains
 from ocomb.propolis.honey import Change
 from ocomb.propolis.honey.tree import join, parent, within
+from ocomb.propolis.mounts import Bind
 
 # fmt: off
 PROTECTED = (
@@ -29,6 +31,9 @@ PROTECTED = (
     ".cursorrules", ".windsurf", ".windsurfrules", ".clinerules", ".roo", ".continue", ".kiro",
     ".aider.conf.yml", ".github/copilot-instructions.md", ".github/instructions", ".github/prompts",
     ".github/agents", ".github/skills", ".github/hooks",
+)
+# These wait for a push, or for hooks to be installed, in the repository that they belong to.
+DORMANT_IN_A_CLONE = (
     # Continuous integration
     ".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab/ci", ".forgejo/workflows",
     ".gitea/workflows", ".ci", ".circleci", ".buildkite", ".builds", ".build.yml", ".woodpecker*",
@@ -49,30 +54,42 @@ _MAY_NAME_A_PATH = rb"(?i)hook|include|fsmonitor|filter|textconv|command|driver"
 
 
 def protected_paths(case: Case) -> Objections:
-    by_name = Globs(map(glob, (*PROTECTED, *filter(None, case.context.landing.protected_paths))))
-    touched = _in_the_tree(case, by_name)
+    always = Globs(map(glob, (*PROTECTED, *filter(None, case.context.landing.protected_paths))))
+    by_name = Globs((*always.globs, *map(glob, DORMANT_IN_A_CLONE)))
+    touched = _in_the_tree(case, by_name, always)
     if touched:
         yield "changes what your own programs run or obey unasked", touched
     if committed := set(_in_commits(case, by_name)).difference(touched):
         yield "commits or stages what your own programs run or obey unasked", sorted(committed)
 
 
-def _in_the_tree(case: Case, by_name: Globs) -> list[bytes]:
+def _in_the_tree(case: Case, by_name: Globs, always: Globs) -> list[bytes]:
     changes = [c for c in case.harvest.changes if b"/.git/" not in b"/" + c.path and folders.has_content(c)]
     if not changes:
         return []
     by_place, links_on_the_way = _reached(case, by_name)
 
     def is_protected(change: Change) -> bool:
+        if by_place.covers(change.path) or change.path in links_on_the_way:
+            return True
         # A dependency folder excuses what is in it, but not the protected folder that it is in.
         dependency = case.dependencies.outermost(parent(change.path))
-        if by_name.covers(dependency or change.path) or by_place.covers(change.path):
-            return True
+        if by_name.covers(dependency or change.path):
+            return always.covers(change.path) or not _comes_with_a_clone(case, change)
         is_link = any(entry and entry.kind == "link" for entry in (change.before, change.after))
-        leads_in = is_link and not dependency and by_name.remainders(change.path)
-        return bool(leads_in) or change.path in links_on_the_way
+        return is_link and not dependency and bool(by_name.remainders(change.path))
 
     return [change.path for change in changes if is_protected(change)]
+
+
+def _comes_with_a_clone(case: Case, change: Change) -> bool:
+    """Whether it is a file as checked out, in a new folder that is a work tree of its own."""
+    around = case.history_around(parent(change.path))
+    if not around or not change.after or change.after.kind != "file":
+        return False
+    top, history = around
+    is_new = case.harvest.before.kind(top) is None
+    return is_new and history.is_given(history.blob_id(case.harvest.after, change.path))
 
 
 def _in_commits(case: Case, by_name: Globs) -> Iterator[bytes]:
@@ -90,7 +107,7 @@ def escaping_links(case: Case) -> Objections:
     changed = {change.path for change in case.work if change.after and change.after.kind == "link"}
     if not changed:
         return
-    allowed = {*map(os.fsencode, SYSTEM_FOLDERS), *map(os.fsencode, case.context.toolchains)}
+    allowed = {*map(os.fsencode, SYSTEM_FOLDERS), *_mounted_parts(case.context.toolchains)}
     # An old link leaves the honey too, if a new one on its way does.
     routes = {link: case.resolve(link) for link in case.landmarks}
     escaping = [
@@ -100,6 +117,13 @@ def escaping_links(case: Case) -> Objections:
     ]
     if escaping:
         yield "adds a link that leaves the honey and the system's folders", escaping
+
+
+def _mounted_parts(paths: tuple[Path, ...]) -> Iterator[bytes]:
+    """What a cell is shown of toolchains. The rest of such a folder may hold credentials."""
+    for mount in toolchains.provide(paths)[0]:
+        if isinstance(mount, Bind):
+            yield from (os.fsencode(mount.target), os.fsencode(mount.source.resolve()))
 
 
 def _reached(case: Case, by_name: Globs) -> tuple[Globs, set[bytes]]:

@@ -18,7 +18,7 @@ from ocomb.text import size
 
 Config = dict[str, list[str]]
 
-_LARGEST = 1 << 18
+_LARGEST = 1 << 20
 _WORD = r"[\w,-]*"
 _TEXT = r"[^\0]*"
 _NAME = r"\w[\w.-]*"

@@ -32,7 +32,7 @@ _ORDINARY = rf"""(?x)
 """
 # What an interrupted git leaves; the id that opencode notes down and can work out again; and bitmaps,
 # which git trusts, cannot verify, and does without.
-_LITTER = r"gc\.pid|opencode|objects/(?:\w+/\.?tmp[_-][^/]+|pack/[^/]+\.bitmap)"
+_LITTER = r".*\.lock|gc\.pid|opencode|objects/(?:\w+/\.?tmp[_-][^/]+|pack/[^/]+\.bitmap)"
 _VERB = rb"(?:pick|reword|edit|squash|fixup|drop|break|label|reset|merge|revert|noop|[presfdbltm])"
 _STRATEGY = rb"(?:ort|recursive|resolve|octopus|ours|subtree)"
 _LARGEST_NOTE = 1 << 22
@@ -127,7 +127,7 @@ def has_content(change: Change) -> bool:
 def is_ordinary(harvest: Harvest, name: str, change: Change) -> bool:
     """Whether git writes such a file, and it names no program. Settings and objects are judged apart."""
     if change.after is None:
-        return bool(re.fullmatch(rf"{_ORDINARY} | {_LITTER} | .*\.lock", name))
+        return bool(re.fullmatch(rf"{_ORDINARY} | {_LITTER}", name))
     if change.after.kind == "link" or not re.fullmatch(_ORDINARY, name):
         return False
     for named, line in (

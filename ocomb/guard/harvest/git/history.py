@@ -120,16 +120,17 @@ class History:
                 yield from written
 
     def loses_objects(self) -> bool:
-        """Whether something goes that a ref, an index, the stash or a recent reflog entry needed."""
         if not any(change.before for change in self._repository.changed(f"{_LOOSE}|{_PACKED}").values()):
             return False
         gone = self.after.lacks(self._ids_in_changed_files(self._harvest.before))
-        if not gone:
-            return False
+        return bool(gone) and not gone.isdisjoint(self._needed())
+
+    def _needed(self) -> Iterator[bytes]:
+        """What the honey's refs, indexes, stash and recent reflog entries lead to."""
         recent = time.time() - _REFLOG_LIFE
         tips = [tip for tip, ref, when, _ in _reflog(self.before) if when > recent or ref == b"refs/stash"]
         walk = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--indexed-objects")
-        return not gone.isdisjoint(self.before.records(*walk, "--all", "--stdin", about=tips))
+        return self.before.records(*walk, "--all", "--stdin", about=tips)
 
     def cuts_history(self) -> bool:
         """Whether a commit that the honey had is declared shallow: the next gc would drop its ancestors."""
@@ -188,11 +189,13 @@ class History:
         before, after = self.refs
         # The old refs lead to new commits when a shallow clone is deepened.
         tips = {value.split()[0] for value in before.values()}
-        tips |= {value.split()[0] for name, value in after.items() if name.startswith("refs/remotes/")}
+        cloned = not self._repository.existed and any(key.startswith("remote.") for key in self._config)
+        brought = "refs/(remotes|tags)/" if cloned else "refs/remotes/"
+        if cloned and self._config.get("core.bare") == ["true"]:
+            brought = "refs/"
+        tips |= {value.split()[0] for name, value in after.items() if re.match(brought, name)}
         tips |= {tip for tip, note in entries if note.startswith(b"clone: ")}
         tips |= self._ids_in(self._harvest.after, f"{self._work_tree}FETCH_HEAD")
-        if not self._repository.existed and any(key.startswith("remote.") for key in self._config):
-            tips |= self._ids_in(self._harvest.after, "packed-refs")
         fetched = self.after.records("rev-list", "--ignore-missing", "--stdin", about=tips)
         return logged | self._new_commits.difference(fetched)
 
@@ -203,8 +206,18 @@ class History:
         return self.new.intersection(self.after.records(*walk, about=commits)) if commits else set()
 
     def is_given(self, each: bytes) -> bool:
-        """Whether the honey had this object already, or a fetch brought it."""
-        return each in self._fetched if each in self.new else not self.before.lacks([each])
+        """Whether a fetch brought this object, or the honey's history had it. A dangling one is neither."""
+        if each in self.new:
+            return each in self._fetched
+        return not self.before.lacks([each]) and each in self._needed_listing
+
+    @cached_property
+    def _needed_listing(self) -> bytearray:
+        """A third of the memory of a set."""
+        listing = bytearray()
+        for each in self._needed():
+            listing += each + b" "
+        return listing
 
     @cached_property
     def own_work(self) -> list[list[Edit]]:
