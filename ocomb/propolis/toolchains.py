@@ -51,7 +51,7 @@ def _cargo(root: Path) -> _Kit:
 
 
 def _rustup(root: Path) -> _Kit:
-    return _Kit([root / "toolchains", root / "settings.toml"], env={"RUSTUP_HOME": str(root)})
+    return _Kit([root], env={"RUSTUP_HOME": str(root)})
 
 
 def _uv(program: Path) -> _Kit:

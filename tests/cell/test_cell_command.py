@@ -56,12 +56,13 @@ def test_a_frozen_cell_does_not_outlive_its_hive(hive, how):
     if how == "stopped":
         subprocess.run(["systemctl", "--user", "stop", hive.unit], check=True)
         assert not left_over(hive)
-        assert "the hive was stopped" in run.stderr.read()
     else:
         os.kill(hive.pid(), signal.SIGKILL)
     until(lambda: not left_over(hive) and not scopes())
     run.communicate()
     assert run.returncode != 0
+    if how == "stopped":
+        assert "the hive was stopped" in hive.ocomb("log", "last").stdout
 
 
 @pytest.mark.parametrize(("enclosure", "walls"), [("podman", "podman"), ("none", "unprotected")])

@@ -35,10 +35,6 @@ class Cells:
         self._spare: tuple[object, asyncio.Task[Post]] | None = None
         self._closed = False
 
-    async def can_overlay(self, enclosure: Enclosure) -> bool:
-        """Every kernel that can furnish a cell has overlays. A given folder may still take none."""
-        return enclosure != "none"
-
     def doors(self, enclosure: Enclosure) -> Doors:
         if enclosure != "none":
             return Doors()
