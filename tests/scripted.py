@@ -249,7 +249,8 @@ def _whole_reply(api, turn):
         choice = {**events[1]["choices"][0], "message": events[0]["choices"][0]["delta"]}
         return {"choices": [choice], "usage": events[1]["usage"]}
     if api == "responses":
-        return {**events[-1]["response"], "output": [event["item"] for event in events[1:-1]]}
+        output = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+        return {**events[-1]["response"], "output": output}
     if api == "anthropic":
         if isinstance(turn, str):
             content = [{"type": "text", "text": turn}]

@@ -68,22 +68,34 @@ def _responses(text: str, calls: list[tuple[str, str, Json]]) -> list[Json]:
     items: list[Json] = []
     for id, name, arguments in calls:
         namespace, _, name = name.rpartition(".")
-        item = {"type": "function_call", "call_id": id, "name": name, "arguments": json.dumps(arguments)}
+        item: Json = {
+            "type": "function_call",
+            "call_id": id,
+            "name": name,
+            "arguments": json.dumps(arguments),
+        }
         if list(arguments) == ["input"]:
             item = {"type": "custom_tool_call", "call_id": id, "name": name, **arguments}
         items.append(item | ({"namespace": namespace} if namespace else {}))
-    message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
-    response = {"id": f"resp_{os.urandom(6).hex()}"}
+    message: Json = {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text}],
+    }
+    response = {"id": f"resp_{os.urandom(6).hex()}", "created_at": 0, "model": "scripted"}
     usage = {
         "input_tokens": INPUT_TOKENS,
         "output_tokens": OUTPUT_TOKENS,
         "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
     }
-    return [
-        {"type": "response.created", "response": response},
-        *({"type": "response.output_item.done", "item": item} for item in items or [message]),
-        {"type": "response.completed", "response": {**response, "usage": usage}},
-    ]
+    events: list[Json] = [{"type": "response.created", "response": response}]
+    for index, item in enumerate(items or [message]):
+        item |= {"id": f"item_{os.urandom(6).hex()}", "status": "completed"}
+        events.append({"type": "response.output_item.added", "output_index": index, "item": item})
+        if not calls:
+            events.append({"type": "response.output_text.delta", "item_id": item["id"], "delta": text})
+        events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    return [*events, {"type": "response.completed", "response": {**response, "usage": usage}}]
 
 
 def _gemini(text: str, calls: list[tuple[str, str, Json]]) -> list[Json]:

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocomb import brights
-from ocomb.brights.bright import ORDERS, Briefing, Program
+from ocomb.brights.bright import ORDERS, Briefing, Program, Usage
 from ocomb.brights.loop import ollama_capabilities
 from ocomb.hive.contract import BrightName
 from ocomb.hive.settings import BeeSettings
@@ -101,13 +101,15 @@ def test_an_ollama_model_without_tools_declares_nothing():
     assert "shell_exec" in ollama_capabilities({"capabilities": ["completion", "tools"]})
 
 
-def converse(name, *events):
+def converse(name, *events, session=""):
     async def run():
         stdout = asyncio.StreamReader()
         stdout.feed_data(b"".join(json.dumps(event).encode() + b"\n" for event in events))
         stdout.feed_eof()
         host = AsyncMock(progress=Mock())
-        return await brights.named(name).converse(briefing(name), Mock(drain=AsyncMock()), stdout, host)
+        return await brights.named(name).converse(
+            briefing(name, session=session), Mock(drain=AsyncMock()), stdout, host
+        )
 
     return asyncio.run(run())
 
@@ -125,6 +127,21 @@ def converse(name, *events):
 def test_a_session_cannot_be_an_option(name, event):
     assert converse(name, event("abc-1")).session.startswith("abc-1")
     assert converse(name, event("--bare")).session == ""
+
+
+def test_codex_reports_only_this_cycles_share_of_a_thread():
+    def cycle(thread, total, session=""):
+        used = {"input_tokens": total, "cached_input_tokens": total // 2, "output_tokens": total // 10}
+        started, ended = (
+            {"type": "thread.started", "thread_id": thread},
+            {"type": "turn.completed", "usage": used},
+        )
+        return converse("codex", started, ended, session=session)
+
+    first = cycle("t-1", 100)
+    assert orders(brights.named("codex").launch(briefing("codex", session=first.session)))["session"] == "t-1"
+    assert cycle("t-1", 300, first.session).usage == Usage(100, 20, 100)
+    assert cycle("t-2", 100, first.session).usage == first.usage == Usage(50, 10, 50)
 
 
 _TYPES = "control_request result assistant message error turn.completed item.completed step_finish text"

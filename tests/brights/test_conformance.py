@@ -272,7 +272,8 @@ def test_the_loop_takes_a_models_mistakes_in_its_stride(hive, model, ask):
 )
 def test_another_provider(hive, model, ask, provider, path):
     hive.configure("mia", provider=provider, model="small")
-    hive.ask("mia", "work")
+    model.says("Hello there.")
+    assert "Hello there." in ask().stdout
     assert model.requests[0].path == path
 
 

@@ -32,30 +32,36 @@ def test_an_agent_is_wired_gated_and_remembered(hive, model, terminal, command, 
         terminal.press("Enter")
 
     def turn(request):
-        """Requests with no tools ask for a title, or the like."""
-        if not request.tools:
-            model.says(turn)
-            return "A title"
-        if len(turns) > 1:
-            model.says(turn)
-        return turns.pop(0)
+        """Requests with no tools ask for a title, or the like, and may come at any time."""
+        to_do = [command for command in ("touch nope", "touch yes") if command not in request.text]
+        return "A title" if not request.tools else shell(to_do[0]) if to_do else "The jar is full."
 
-    turns = [shell("touch nope"), shell("touch yes"), "The jar is full."]
-    model.says(turn)
+    model.says(*[turn] * 20)
     hive.use_model(model)
     with closing(sqlite3.connect(hive.root / "capabilities.sqlite")) as db, db:
         db.execute("INSERT INTO auth_rules VALUES ('shell_exec', 'touch no*', 'deny', 'not here', 500)")
     terminal.open(hive, f"ocomb run -- {command}; echo ended $?; read _; ocomb run -- {again}", 110, 50)
     terminal.expect(ready)
-    print(terminal.screen())
     say("fill the jar")
     terminal.expect("The jar is full.")
-    print(terminal.screen())
     say(leave)
     terminal.expect("ended 0")
-    print(terminal.screen())
     assert [file["path"] for file in hive.receipt()["files"]] == ["yes"]
     assert not hive.receipt()["refused"]
     terminal.tmux("send-keys", "-R")
     until(lambda: "The jar is full." not in terminal.screen())
     terminal.press("Enter", until="The jar is full.")
+
+
+def test_login_runs_the_vendors_sign_in_in_the_bees_own_home(hive, terminal):
+    program = hive.honey.with_name("claude")
+    program.write_text(
+        '#!/bin/sh\nprintf "Code? "; read code; echo "$* $code $ANTHROPIC_BASE_URL" > ~/token\n'
+    )
+    program.chmod(0o755)
+    hive.ocomb("bee", "add", "mia", "--bright", "claude-code")
+    hive.configure("mia", program=str(program))
+    terminal.open(hive, "ocomb bee login mia; echo ended $?; read _")
+    terminal.expect("Code?")
+    terminal.type("1234", until="ended 0")
+    assert (hive.root / ".home/mia/token").read_text().endswith("auth login 1234 \n")
