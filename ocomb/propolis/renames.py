@@ -4,7 +4,8 @@ An unprivileged overlay refuses with EXDEV to rename a folder that has a lower p
 `git mv`, `os.rename` and `renameSync` fail. So a seccomp filter holds every rename for a moment. If its
 source is such a folder, we rebuild it in the upper layer, under the same name and with the same content.
 Then the kernel carries out the call, with the caller's own rights. This is a convenience and no wall:
-whatever goes wrong, the call continues.
+whatever goes wrong, the call continues. Its price is that until we have received a call, a signal
+whose handler lacks SA_RESTART makes it fail with EINTR.
 
 The caller is hostile and keeps running, so:
 
@@ -31,8 +32,6 @@ from ocomb.incell import rename_filter
 SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
 SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
-SECCOMP_IOCTL_NOTIF_SET_FLAGS = 0x40082104
-SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP = 1
 SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 SYS_OPENAT2 = 437
 RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_IN_ROOT = 0x01, 0x02, 0x10
@@ -85,9 +84,6 @@ def settle() -> None:
 
 
 def _serve(listener: int) -> None:
-    # Until we have received a call, a signal can interrupt it. Linux 6.6 can switch to us at once.
-    with suppress(OSError):
-        fcntl.ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
     pending = select.poll()
     pending.register(listener, select.POLLIN)
     with _closing(listener):
