@@ -85,6 +85,13 @@
       <arg name="signature" type="ay" direction="in"/>
       <arg name="result" type="a{sv}" direction="out"/>
     </method>
+    <!-- Taint:
+         The tainted goods in the inbox. A message comes with its `text`, and the `evidence` behind it.
+         Keys of `result`: item (a{sv}), text (s), evidence (s).
+    -->
+    <method name="Taint">
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
     <!-- VaultList:
          The names of the secrets.
     -->

@@ -2,6 +2,17 @@
  "http://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
 <node>
   <interface name="org.opencomb.Queen1">
+    <!-- Amend:
+         Change a mission's words or priority. A working bee takes new words in at the next heartbeat.
+         Keys of `amendment`: prompt (s), priority (x, optional).
+         Keys of `result`: id (s), bee (s), state (s), waiting_for (s), cycle (s), source (s), instigators
+         (as), priority (x), created (d), hops (x), tainted (b), tokens (x), prompt (s).
+    -->
+    <method name="Amend">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="amendment" type="a{sv}" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
     <!-- Approve:
          Land a held harvest, or with `paths` (relative to the honey) a part of it; or allow what was asked.
          With `always`, a question's answer becomes a rule. The result says what was done.
@@ -13,7 +24,7 @@
       <arg name="result" type="s" direction="out"/>
     </method>
     <!-- Ask:
-         Give a bee a message, and return the id of its cycle at once. CycleEnded follows.
+         Give a bee a mission that goes before all others, and return its id at once. CycleEnded follows.
          `without` names capabilities to switch off this once, and `path` is a PATH in which to find the
          bright.
          Keys of `options`: auth (s, optional), without (as), path (s).
@@ -24,10 +35,27 @@
       <arg name="options" type="a{sv}" direction="in"/>
       <arg name="result" type="s" direction="out"/>
     </method>
+    <!-- Assign:
+         Queue a mission. With no `bee`, the queen picks one that has the capabilities in `needs`.
+         Keys of `options`: bee (s), needs (as), priority (x), auth (s, optional).
+         Keys of `result`: id (s), bee (s), state (s), waiting_for (s), cycle (s), source (s), instigators
+         (as), priority (x), created (d), hops (x), tainted (b), tokens (x), prompt (s).
+    -->
+    <method name="Assign">
+      <arg name="mission" type="s" direction="in"/>
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- Authorize:
+         Give the hive's passphrase. For five minutes, this connection may do what needs it.
+    -->
+    <method name="Authorize">
+      <arg name="passphrase" type="h" direction="in"/>
+    </method>
     <!-- Bee:
          One bee, with its badges in full.
          Keys of `result`: name (s), state (s), fault (s), bright (s), model (s), public (b), login (b),
-         badges (a{sv}), limits (a{sv}), beacons (s), tokens_today (x).
+         badges (a{sv}), limits (a{sv}), beacons (s), tokens_today (x), schedule (s), mission (s).
     -->
     <method name="Bee">
       <arg name="name" type="s" direction="in"/>
@@ -36,7 +64,8 @@
     <!-- BeeAdd:
          Write and seal a new bee. The result lists what it still needs before it can fly.
          Keys of `changes`: bright (s, optional), model (s, optional), provider (s, optional), command (as,
-         optional), public (b, optional), badges (a{sv}), path (s).
+         optional), public (b, optional), schedule (s, optional), mission (s, optional), check (s, optional),
+         script (ay, optional), badges (a{sv}), path (s).
     -->
     <method name="BeeAdd">
       <arg name="name" type="s" direction="in"/>
@@ -46,7 +75,8 @@
     <!-- BeeEdit:
          Change a bee's settings and seal them. The result is as for BeeAdd.
          Keys of `changes`: bright (s, optional), model (s, optional), provider (s, optional), command (as,
-         optional), public (b, optional), badges (a{sv}), path (s).
+         optional), public (b, optional), schedule (s, optional), mission (s, optional), check (s, optional),
+         script (ay, optional), badges (a{sv}), path (s).
     -->
     <method name="BeeEdit">
       <arg name="name" type="s" direction="in"/>
@@ -76,10 +106,17 @@
     <!-- Bees:
          Every bee. Its state is "idle", "flying", or "grounded" with the reason in `fault`.
          Keys of `result`: name (s), state (s), fault (s), bright (s), model (s), public (b), login (b),
-         badges (a{sv}), limits (a{sv}), beacons (s), tokens_today (x).
+         badges (a{sv}), limits (a{sv}), beacons (s), tokens_today (x), schedule (s), mission (s).
     -->
     <method name="Bees">
       <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Cancel:
+         Drop a mission, stopping its bee at once if it is at work. Returns the mission's whole id.
+    -->
+    <method name="Cancel">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="s" direction="out"/>
     </method>
     <!-- Capabilities:
          What the bee's bright declares, crossed with the registry and its badges.
@@ -127,7 +164,8 @@
     </method>
     <!-- Follow:
          A cycle's progress until it has its receipt: lines of JSON, each with a `kind` and a `text`.
-         The kinds are "text" from the model, a command's "output", a "tool" call and ocomb's own "note".
+         The kinds are "text" from the model, a command's "output", a "tool" call and ocomb's own "note". A
+         mission that has not flown yet is followed through its wait.
     -->
     <method name="Follow">
       <arg name="id" type="s" direction="in"/>
@@ -147,6 +185,78 @@
     <method name="Land">
       <arg name="id" type="s" direction="in"/>
       <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Memory:
+         The bee's next context, by zone. While `session` lasts, the bright has the past and is not sent it.
+         Keys of `result`: horizon (b), session (s), zones (aa{sv}), warnings (as).
+    -->
+    <method name="Memory">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- MemoryForget:
+         Forget each pin, message and summary that has `words`, or with none everything.
+         The result is how many messages went. What the bright has put in its own HOME stays.
+    -->
+    <method name="MemoryForget">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="words" type="s" direction="in"/>
+      <arg name="result" type="x" direction="out"/>
+    </method>
+    <!-- MemoryPin:
+         Add words that the bee is always given, byte for byte. The result holds any warnings.
+    -->
+    <method name="MemoryPin">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="words" type="s" direction="in"/>
+      <arg name="result" type="as" direction="out"/>
+    </method>
+    <!-- MemorySearch:
+         Up to 100 messages of the bee's whole history that have `words`, the newest first.
+         Keys of `result`: cycle (s), time (d), text (s).
+    -->
+    <method name="MemorySearch">
+      <arg name="bee" type="s" direction="in"/>
+      <arg name="words" type="s" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Messages:
+         The latest messages, the newest first.
+         Keys of `result`: id (s), bee (s), state (s), waiting_for (s), cycle (s), source (s), instigators
+         (as), priority (x), created (d), hops (x), tainted (b), tokens (x), prompt (s).
+    -->
+    <method name="Messages">
+      <arg name="most" type="x" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Missions:
+         Up to 1,000 open missions in the order of their flight, or with `ended` the latest of any state.
+         Keys of `result`: id (s), bee (s), state (s), waiting_for (s), cycle (s), source (s), instigators
+         (as), priority (x), created (d), hops (x), tainted (b), tokens (x), prompt (s).
+    -->
+    <method name="Missions">
+      <arg name="ended" type="b" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- PassphraseSet:
+         Set the passphrase needed for all that widens rights or lands held work. An empty one removes it.
+    -->
+    <method name="PassphraseSet">
+      <arg name="new" type="h" direction="in"/>
+    </method>
+    <!-- Pause:
+         Pause or resume all missions. To resume also tries again the keys that a provider refused.
+    -->
+    <method name="Pause">
+      <arg name="paused" type="b" direction="in"/>
+    </method>
+    <!-- Plans:
+         How many missions are in each state, when each schedule is next due, and what keeps bees waiting.
+         Keys of `result`: paused (b), passphrase (b), concurrency (x), missions (a{sx}), next_runs (a{sd}),
+         obstacles (a{ss}).
+    -->
+    <method name="Plans">
+      <arg name="result" type="a{sv}" direction="out"/>
     </method>
     <!-- Reject:
          Discard a held harvest, or refuse what was asked. The bee is told the reason.
@@ -173,6 +283,16 @@
       <arg name="lifeline" type="h" direction="in"/>
       <arg name="result" type="s" direction="out"/>
     </method>
+    <!-- Send:
+         Send the keeper's message to these bees, or with none named to every private bee that has a model.
+         Keys of `result`: id (s), bee (s), state (s), waiting_for (s), cycle (s), source (s), instigators
+         (as), priority (x), created (d), hops (x), tainted (b), tokens (x), prompt (s).
+    -->
+    <method name="Send">
+      <arg name="bees" type="as" direction="in"/>
+      <arg name="message" type="s" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
     <!-- Spawn:
          Run a Python script as a swarmlet, and return the id of its cycle at once.
          It flies as the bee `swarmlet-NAME`, whose HOME lasts from one run to the next.
@@ -194,10 +314,17 @@
       <arg name="result" type="a{sv}" direction="out"/>
     </method>
     <!-- Stop:
-         Cut a cycle short and wait for its receipt. What it had done is held.
+         Cut a cycle short, or drop a mission that waits, and wait for its receipt. Its work is held.
     -->
     <method name="Stop">
       <arg name="id" type="s" direction="in"/>
+    </method>
+    <!-- Swarmlets:
+         Each flying cycle of a swarmlet, and each swarmlet that has a schedule.
+         Keys of `result`: name (s), cycle (s), schedule (s).
+    -->
+    <method name="Swarmlets">
+      <arg name="result" type="aa{sv}" direction="out"/>
     </method>
     <!-- Undo:
          Restore what a cycle displaced, unless later edits overlap. Returns the undoing's own cycle id.
@@ -229,6 +356,14 @@
       <arg name="bee" type="s"/>
       <arg name="status" type="s"/>
     </signal>
+    <!-- MissionChanged:
+         A mission is now "unsent", "held", "queued", "flying", "ended" or "cancelled".
+    -->
+    <signal name="MissionChanged">
+      <arg name="id" type="s"/>
+      <arg name="bee" type="s"/>
+      <arg name="state" type="s"/>
+    </signal>
     <!-- InboxChanged:
          An item has begun to wait for the keeper, or has been settled.
     -->
@@ -240,6 +375,10 @@
          How many cycles are due or flying.
     -->
     <property name="Flying" type="x" access="read"/>
+    <!-- Paused:
+         Whether missions are kept from flying.
+    -->
+    <property name="Paused" type="b" access="read"/>
     <!-- State:
          Either "awake", or "locked" while the vault's key is not to be had.
     -->

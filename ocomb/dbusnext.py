@@ -23,6 +23,7 @@ __all__ = [
     "NameFlag",
     "RequestNameReply",
     "Variant",
+    "close",
     "connect",
 ]
 
@@ -32,6 +33,14 @@ async def connect(address: str | None = None) -> MessageBus:
     bus: Any = MessageBus(bus_address=typing.cast(str, address), negotiate_unix_fd=True)
     bus._writer = _PatientWriter(bus)
     return typing.cast(MessageBus, await bus.connect())
+
+
+def close(bus: Any) -> None:
+    """dbus-next only shuts its socket down, and leaves the descriptor to the garbage collector."""
+    bus.disconnect()
+    bus._finalize()
+    bus._stream.close()
+    bus._sock.close()
 
 
 class _PatientWriter:

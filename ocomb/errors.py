@@ -52,6 +52,12 @@ class Locked(Refusal):
     exit_code = 77
 
 
+class NeedsPassphrase(Refusal):
+    """The hive has a passphrase, and this would widen rights or land held work."""
+
+    exit_code = 77
+
+
 class BadSettings(Refusal):
     """A settings file or a stored format cannot be read."""
 

@@ -105,5 +105,17 @@ class Hive:
         """Returns the finished command, whatever its exit code."""
         return self.ocomb("bee", "ask", bee, message, *options, check=False)
 
+    def assign(self, bee, mission, *options):
+        return self.json("queen", "assign", bee, mission, *options)["id"]
+
+    def settle(self):
+        """Wait until no mission flies or is about to, and return the cycles, the oldest first."""
+        until(
+            lambda: (
+                not {"queued", "flying", "sleeping"} & {m["state"] for m in self.json("queen", "missions")}
+            )
+        )
+        return self.json("log", "-n", "200")[::-1]
+
     def pid(self):
         return self.json("awake", "status")["pid"]

@@ -9,7 +9,7 @@ from typing import Any
 from ocomb.bus.contract import introspection, signal_fields, signature
 from ocomb.dbusnext import Message, MessageBus, MessageFlag, MessageType, Variant
 from ocomb.errors import Refusal
-from ocomb.queen import api
+from ocomb.queen import api, passphrase
 from ocomb.queen.events import Event
 from ocomb.queen.queen import Queen
 from ocomb.wire import ERROR_PREFIX, HINT_MARK, OBJECT, PREFIX, pack
@@ -34,6 +34,7 @@ class Service:
         return True
 
     async def _answer(self, call: Message) -> None:
+        passphrase.caller.set(call.sender)
         with ExitStack() as descriptors:
             for descriptor in call.unix_fds:
                 descriptors.callback(os.close, descriptor)

@@ -11,7 +11,13 @@ from ocomb.errors import Refusal
 
 # Each command is `module:attribute` in this package.
 SECTIONS = {
-    "Work": {"run": "run:run", "bee": "bee:bee", "swarmlet": "swarmlet:swarmlet", "queen": "queen:queen"},
+    "Work": {
+        "run": "run:run",
+        "bee": "bee:bee",
+        "swarmlet": "swarmlet:swarmlet",
+        "queen": "queen:queen",
+        "waggle": "waggle:waggle",
+    },
     "Review": {
         "inbox": "inbox:inbox",
         "approve": "inbox:approve",

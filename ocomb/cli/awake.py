@@ -16,9 +16,15 @@ def awake() -> None:
 
 
 @awake.command()
+@click.option("--no-engine", "--sans-moteur", is_flag=True, help="Fly no mission until `ocomb queen resume`.")
 @on_hive
-def start(hive: Hive) -> None:
+def start(hive: Hive, no_engine: bool) -> None:
     """Start the daemon, and wait until it is ready."""
+    if no_engine:
+        from ocomb.cli import lifecycle
+
+        lifecycle.stop(hive.layout)
+        hive.layout.no_engine().touch()
     status = hive.call("Status")
     say(f"Hive {hive.layout.name} is {status['state']}.")
     for warning in status["warnings"]:

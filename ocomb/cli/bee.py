@@ -9,6 +9,7 @@ import click
 
 from ocomb.cli import outcome
 from ocomb.cli.client import Hive, on_hive
+from ocomb.cli.memory import memory
 from ocomb.cli.options import auth_option, badge_options, confirm, search_path
 from ocomb.cli.output import Record, fields, json_option, note, say, show_json, table
 from ocomb.errors import BadInput, NotFound
@@ -16,7 +17,7 @@ from ocomb.errors import BadInput, NotFound
 BRIGHTS = ("claude-code", "gemini", "codex", "opencode", "ollama", "openai", "command")
 
 
-@click.group()
+@click.group(commands=[memory])
 def bee() -> None:
     """Add bees (agents), and give them work.
 
@@ -28,6 +29,11 @@ def bee() -> None:
 
 def _bee_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
+        click.option("--check", metavar="COMMAND", help="Before a scheduled run: exit code 1 means no work."),
+        click.option("--mission", metavar="TEXT", help="What to do on each scheduled run."),
+        click.option(
+            "--schedule", metavar="WHEN", help='A cron line, or such as "every 30m". "" removes it.'
+        ),
         badge_options,
         click.option("--public/--private", default=None, help="A public bee's work always waits for you."),
         click.option("--command", help="The program of the command bright, as in a shell."),
@@ -108,7 +114,10 @@ def show(hive: Hive, name: str, as_json: bool) -> None:
     login = "the vendor's own: the bee can read it, and its budget rests on the bright's reports"
     fields(
         [
-            *((key, found[key]) for key in ("name", "state", "fault", "bright", "model")),
+            *(
+                (key, found[key])
+                for key in ("name", "state", "fault", "bright", "model", "schedule", "mission")
+            ),
             ("public", "yes: its work is tainted" if found["public"] else ""),
             ("login", login if found["login"] else ""),
             *found["badges"].items(),
@@ -140,7 +149,7 @@ def ask(hive: Hive, name: str, message: str, negotiate: bool, auth: str | None) 
 
     A MESSAGE of "-" is read from standard input. The exit code is 4 if the work is held for you.
     """
-    options = {"auth": auth, "path": search_path()}
+    options: Record = {"auth": auth, "path": search_path()}
     if message == "-":
         message = sys.stdin.buffer.read(2 << 20).decode("utf-8-sig", errors="replace")
     if negotiate:

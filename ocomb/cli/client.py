@@ -13,7 +13,7 @@ from jeepney import DBusAddress, HeaderFields, MessageFlag, MessageType, new_met
 from jeepney.io.blocking import DBusConnection, open_dbus_connection
 
 from ocomb import errors
-from ocomb.errors import BadInput, NotFound, Refusal, Unavailable
+from ocomb.errors import BadInput, NeedsPassphrase, NotFound, Refusal, Unavailable
 from ocomb.hive.layout import Layout, all_hives, named_hive
 from ocomb.wire import ERROR_PREFIX, HINT_MARK, INTERFACES, OBJECT, PREFIX, pack
 
@@ -32,12 +32,22 @@ class Hive:
     def call(self, method: str, *arguments: Any) -> Any:
         """Call a method, starting the daemon if need be. Records come back as dictionaries."""
         try:
-            return self.call_if_awake(method, *arguments)
-        except Asleep:
-            from ocomb.cli.lifecycle import start
+            try:
+                return self.call_if_awake(method, *arguments)
+            except Asleep:
+                from ocomb.cli.lifecycle import start
 
-            start(self.layout)
+                start(self.layout)
+                return self.call_if_awake(method, *arguments)
+        except NeedsPassphrase:
+            self.authorize()
             return self.call_if_awake(method, *arguments)
+
+    def authorize(self) -> None:
+        from ocomb.cli.keys import ask_line, by_descriptor
+
+        with by_descriptor(ask_line("The hive's passphrase")) as given:
+            self.call_if_awake("Authorize", given)
 
     def call_if_awake(self, method: str, *arguments: Any) -> Any:
         interface, types = _declared(method)

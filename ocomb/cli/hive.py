@@ -30,8 +30,13 @@ def hive() -> None:
     help="The project's folder. Without it, the hive gets an empty one.",
 )
 @click.option("--toolchains/--no-toolchains", default=None, help="Show cells the toolchains in your home.")
+@click.option(
+    "--template", type=click.Choice(["triage"]), help="Start with bees that collect, analyse and act."
+)
 @key_options
-def init(name: str, honey: Path | None, toolchains: bool | None, **key_choice: Any) -> None:
+def init(
+    name: str, honey: Path | None, toolchains: bool | None, template: str | None, **key_choice: Any
+) -> None:
     """Make a hive for a project. Nothing is written in the project itself.
 
     \b
@@ -45,7 +50,7 @@ def init(name: str, honey: Path | None, toolchains: bool | None, **key_choice: A
     register(layout)
     try:
         source, passphrase = chosen_source(honey or layout.root / "honey", **key_choice)
-        founding.found(layout, honey, _chosen_toolchains(toolchains), source, passphrase)
+        founding.found(layout, honey, _chosen_toolchains(toolchains), source, passphrase, template)
     except BaseException:
         unregister(layout)
         raise

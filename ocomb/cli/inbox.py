@@ -4,7 +4,7 @@ import click
 
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.options import in_honey
-from ocomb.cli.output import json_option, note, say, show_json, when
+from ocomb.cli.output import Record, json_option, note, say, show_json, when
 from ocomb.text import harmless
 
 
@@ -18,16 +18,20 @@ def inbox(hive: Hive, as_json: bool) -> None:
         show_json(items)
         return
     for item in items:
-        say(
-            f"{item['id']}  {item['kind']}  {item['bee']}  {when(item['since'])}  {harmless(item['title'])}",
-            bold=True,
-        )
-        for reason in item["reasons"]:
-            say("    " + reason.replace("\n", "\n      "))
+        show_item(item)
     note(
         "\nocomb diff ID, ocomb approve ID [PATH…], ocomb reject ID [REASON]" if items else "Nothing waits.",
         dim=True,
     )
+
+
+def show_item(item: Record) -> None:
+    say(
+        f"{item['id']}  {item['kind']}  {item['bee']}  {when(item['since'])}  {harmless(item['title'])}",
+        bold=True,
+    )
+    for reason in item["reasons"]:
+        say("    " + reason.replace("\n", "\n      "))
 
 
 @click.command()

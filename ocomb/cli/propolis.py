@@ -10,10 +10,17 @@ import click
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.output import Record, fields, json_option, say, show_json, table, when
 from ocomb.cli.seal import seal, verify
+from ocomb.cli.taint import promote, taint
 from ocomb.cli.vault import vault
 from ocomb.text import count, size
 
-ALIASES = {"verifier": "verify", "coffre": "vault", "quarantaine": "quarantine"}
+ALIASES = {
+    "verifier": "verify",
+    "coffre": "vault",
+    "quarantaine": "quarantine",
+    "teinte": "taint",
+    "promouvoir": "promote",
+}
 BADGES = ("read", "write", "net", "shell", "services", "talk")
 LONGEST_DETAILS = 100
 
@@ -23,7 +30,7 @@ class Propolis(click.Group):
         return super().get_command(ctx, ALIASES.get(cmd_name, cmd_name))
 
 
-@click.group(cls=Propolis, commands=[seal, vault, verify])
+@click.group(cls=Propolis, commands=[promote, seal, taint, vault, verify])
 def propolis() -> None:
     """The vault (secrets), seals (signatures) and audit log."""
 

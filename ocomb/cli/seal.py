@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ocomb.cli.client import chosen_hive
-from ocomb.cli.keys import unlock_here
+from ocomb.cli.keys import ask_line, unlock_here
 from ocomb.cli.output import json_option, note, say, show_json
 from ocomb.errors import BadInput, BrokenSeal, Refusal
 from ocomb.hive.layout import Layout
@@ -52,6 +52,7 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     """Show and seal the changes to `paths`, or with none to every file. What is sealed is what was shown."""
     from ocomb.propolis.seals import Seals
     from ocomb.propolis.vault import Vault
+    from ocomb.queen import passphrase
 
     seals = Seals(layout, vault := Vault(layout))
     changes = [change for change in seals.pending() if not paths or change.path in paths]
@@ -67,6 +68,8 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     if not yes and not click.confirm(f"Seal {count(len(changes), 'file')}?", err=True):
         raise Refusal("nothing was sealed")
     unlock_here(vault)
+    if passphrase.is_set(vault):
+        passphrase.check(vault, ask_line("The hive's passphrase"))
     for change in changes:
         seals.seal(change.path, change.content)
         say(f"Sealed {'the removal of ' if change.content is None else ''}{change.name}.")
@@ -109,7 +112,7 @@ def _check(layout: Layout, change: "Pending") -> None:
         Scanner((), content)
     elif path.parent == layout.bees and path.suffix == ".md":
         parsing.as_text(content, path)
-    elif path.parent == layout.bees:
+    elif path.parent == layout.bees and path.suffix == ".toml":
         parsing.parse_bee(content, path)
 
 

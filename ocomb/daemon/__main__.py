@@ -18,6 +18,7 @@ import sdnotify
 from ocomb import dbusnext, processes
 from ocomb.bus import notifications
 from ocomb.bus.service import Service
+from ocomb.daemon.insomnia import Insomnia
 from ocomb.daemon.journal import Journal
 from ocomb.errors import BadSettings, Conflict, Refusal, Unavailable
 from ocomb.hive.layout import Layout, has_user_manager, hives_folder
@@ -56,6 +57,9 @@ async def _serve(
     journal.mask = queen.vault.mask
     Service(bus, queen)
     notifications.attach(bus, queen)
+    Insomnia(queen)
+    queen.missions.engine = not layout.no_engine().exists()
+    layout.no_engine().unlink(missing_ok=True)
     await queen.wake()
     owned = await bus.request_name(layout.bus_name, dbusnext.NameFlag.DO_NOT_QUEUE)
     if owned != dbusnext.RequestNameReply.PRIMARY_OWNER:

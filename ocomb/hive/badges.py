@@ -11,6 +11,8 @@ from ocomb.hive import hosts
 from ocomb.hive.contract import Badges, Table, covers, in_honey
 from ocomb.hive.settings import AskedBadges, BeeSettings
 
+EVERY_BEE = "*"
+
 
 class MoreBadges(Table, frozen=True, kw_only=True):
     """What a command line adds to a bee's badges."""
@@ -51,6 +53,24 @@ def in_full(bee: BeeSettings, honey: Path) -> Badges:
         shell=asked.shell,
         services=asked.services,
         talk=asked.talk,
+    )
+
+
+def intersect(ours: Badges, theirs: Badges) -> Badges:
+    """What both allow."""
+
+    def paths(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
+        pairs = [(a, b) for a in one for b in other]
+        return _outermost([*(b for a, b in pairs if covers(a, b)), *(a for a, b in pairs if covers(b, a))])
+
+    talk = (bee for bee in ours.talk if bee in theirs.talk or EVERY_BEE in theirs.talk)
+    return Badges(
+        read=paths(ours.read, theirs.read),
+        write=paths(ours.write, theirs.write),
+        net=hosts.intersect(ours.net, theirs.net),
+        shell=ours.shell and theirs.shell,
+        services=tuple(name for name in ours.services if name in theirs.services),
+        talk=theirs.talk if EVERY_BEE in ours.talk else tuple(talk),
     )
 
 

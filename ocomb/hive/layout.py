@@ -8,6 +8,7 @@ from pathlib import Path
 from ocomb.errors import BadInput, NotFound, Unavailable
 
 KEEPER = "keeper"
+SWARMLET = "swarmlet-"
 _NAME = r"[a-z][a-z0-9-]{0,31}"
 
 
@@ -19,6 +20,10 @@ def check_name(name: str, kind: str) -> str:
             "use up to 32 lower-case letters, digits and hyphens, starting with a letter",
         )
     return name
+
+
+def swarmlet_name(stem: str) -> str:
+    return SWARMLET + re.sub(r"[^a-z0-9]+", "-", stem.lower())[: 32 - len(SWARMLET)]
 
 
 def hives_folder() -> Path:
@@ -73,6 +78,10 @@ class Layout:
         if not has_user_manager():
             return f"unix:path={runtime_folder()}/{self.name}.bus"
         return f"unix:path={session_folder()}/bus"
+
+    def no_engine(self) -> Path:
+        """Left for the daemon by `awake start --no-engine`, since a unit's start takes no argument."""
+        return runtime_folder() / f"{self.name}.no-engine"
 
     def honey(self, setting: str) -> Path:
         return (self.root / os.path.expanduser(setting)).resolve()

@@ -14,6 +14,7 @@ from ocomb.errors import BadSettings, Refusal
 from ocomb.hive import hosts
 from ocomb.hive.badges import check_path
 from ocomb.hive.layout import check_name
+from ocomb.hive.schedule import check_schedule
 from ocomb.hive.settings import BeeSettings, HiveSettings
 
 MAX_BYTES = 256 * 1024
@@ -119,6 +120,8 @@ def _meaningless(settings: HiveSettings | BeeSettings) -> Iterator[Fault]:
         ]
     else:
         checks = [
+            (("schedule",), check_schedule, [settings.schedule] if settings.schedule else []),
+            (("reports_to",), lambda name: name and check_name(name, "bee"), [settings.reports_to]),
             (("badges", "net"), hosts.check_pattern, settings.badges.net),
             (("badges", "read"), check_path, settings.badges.read or ()),
             (("badges", "write"), check_path, settings.badges.write or ()),

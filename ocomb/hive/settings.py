@@ -10,6 +10,8 @@ from ocomb.hive.layout import Layout
 
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]\S*\Z", description="an http:// or https:// address")]
 ProxyUrl = Annotated[str, Meta(pattern=r"^http://[^\s/]\S*\Z", description="an http:// address")]
+Script = Annotated[str, Meta(pattern=r"^bees/[\w-]+\.py\Z", description='a file such as "bees/NAME.py"')]
+Characters = Annotated[int, Meta(ge=200, le=500_000, description="a number from 200 to 500000")]
 
 # fmt: off
 SECRET_FILES = (
@@ -86,9 +88,30 @@ class Budget(Table, frozen=True, kw_only=True):
     cost_per_day: Money | None = None
 
 
+class Horizon(Table, frozen=True, kw_only=True):
+    """A bee's memory, with a budget in characters for each zone."""
+
+    on: bool = False
+    sharp: Characters = 12_000
+    condensed: Characters = 6_000
+    narrative: Characters = 3_000
+    summariser: str = ""
+
+
+class Waggle(Table, frozen=True, kw_only=True):
+    """What one chain of messages may use, from the mission that began it."""
+
+    hops: Positive = 4
+    tokens: Positive = 5_000_000
+
+
 class HiveSettings(Table, frozen=True, kw_only=True):
     version: Literal[1] = 1
     honey: str = "honey"
+    bright: BrightName | None = None
+    model: str = ""
+    heartbeat: Duration = "30s"
+    concurrency: Positive = 4
     enclosure: Enclosure = "bwrap"
     rootfs: str = ""
     image: str = ""
@@ -103,6 +126,8 @@ class HiveSettings(Table, frozen=True, kw_only=True):
     landing: Landing = Landing()
     guard: Guard = Guard()
     budget: Budget = Budget()
+    horizon: Horizon = Horizon()
+    waggle: Waggle = Waggle()
 
     def honey_folder(self, layout: Layout) -> Path:
         return layout.honey(self.honey)
@@ -131,6 +156,11 @@ class BeeSettings(Table, frozen=True, kw_only=True):
     provider: str = ""
     program: str = ""
     command: tuple[str, ...] = ()
+    script: Script | None = None
+    schedule: str = ""
+    mission: str = ""
+    check: str = ""
+    reports_to: str = ""
     context: Positive = 16_384
     login: bool = False
     public: bool = False

@@ -141,7 +141,7 @@ class Seals:
         root, bees = self._layout.root, self._layout.bees
         found = {root / unquote(name, errors="surrogateescape") for name in index.files}
         found.update(path for path in (self._layout.settings, root / "gitleaks.toml") if path.exists())
-        found.update(bees.glob("[!.]*.toml"), bees.glob("[!.]*.md"))
+        found.update(bees.glob("[!.]*.toml"), bees.glob("[!.]*.md"), bees.glob("[!.]*.py"))
         for folder, _, names in os.walk(root / "skills"):
             found.update(Path(folder, name) for name in names if not name.endswith(_SIDECAR))
         return sorted(found)

@@ -39,15 +39,15 @@ async def errand(
     """Run a command, which sees `view` as the honey. Its standard output is `outcome.answer`."""
     bee = BeeSettings(bright="command", command=tuple(argv))
     with _aside(queen, flight, bee, badges or Badges(), time) as aside:
-        launcher = Launcher(queen, aside, _NoRights())
+        launcher = Launcher(queen, aside, NoRights())
         return await launcher.fly(replace(launcher.briefing(), prompt=feed), view)
 
 
 async def consult(queen: "Queen", flight: Flight, bee: str, prompt: str) -> str:
     """Ask a bee's model, which gets no tool, file, memory or network."""
-    settings = replace(queen.settings.bee(bee), mcp={}, login=False)
+    settings = replace(queen.settings.bee(bee), mcp={}, login=False, script=None)
     with _aside(queen, flight, settings, Badges(), BRIEF) as aside:
-        launcher = Launcher(queen, aside, _NoRights())
+        launcher = Launcher(queen, aside, NoRights())
         flown = await launcher.fly(replace(launcher.briefing(), prompt=prompt, actions=frozenset()), ())
     if failure := flown.ending.cut_short or flown.outcome.error or (flown.ending.exit_code and flown.errors):
         raise Refusal(f"{bee} gave no answer: {failure}")
@@ -73,7 +73,9 @@ def _aside(
         badges=badges,
         limits=replace(flight.contract.limits, time=time),
     )
-    aside.clearance = replace(flight.clearance, contract=contract, bee=bee, beacons="", skills={})
+    aside.clearance = replace(
+        flight.clearance, contract=contract, bee=bee, beacons="", skills={}, script=None
+    )
     if flight.stopped.done():
         aside.stopped = flight.stopped
     flight.asides.add(aside)
@@ -85,7 +87,7 @@ def _aside(
         flight.receipt.add_traffic(aside.receipt.reached, aside.receipt.refused)
 
 
-class _NoRights:
+class NoRights:
     async def gate(self, call: ToolCall) -> Verdict:
         return Verdict("deny", "there are no tools here")
 

@@ -8,20 +8,21 @@ Whatever goes wrong on the way, there is one receipt, and work that was done is 
 import asyncio
 import logging
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
 from ocomb import brights
-from ocomb.brights.bright import Progress
 from ocomb.errors import Refusal
-from ocomb.hive.calls import ToolCall, Verdict
 from ocomb.queen import flighthole, harvests
+from ocomb.queen.asides import errand
 from ocomb.queen.events import CycleEnded
 from ocomb.queen.flight import Flight
 from ocomb.queen.gate import Gate
 from ocomb.queen.launcher import Flown, Launcher
+from ocomb.queen.order import Mission
 from ocomb.queen.receipts import Receipt
+from ocomb.queen.tools import CycleHost
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -32,7 +33,6 @@ LONGEST_ERROR = 2000
 async def live(queen: "Queen", flight: Flight) -> None:
     receipt, answer = flight.receipt, ""
     try:
-        await _take_turn(queen, flight)
         flight.clearance = flighthole.clear(flight.id, flight.order, queen.settings, queen.vault)
         queen.warden.questions.admit(flight)
         answer = await _work(queen, flight)
@@ -43,9 +43,9 @@ async def live(queen: "Queen", flight: Flight) -> None:
     try:
         await sign_off(queen, receipt, answer)
     finally:
-        del queen.flights[flight.id]
+        queen.flights.pop(flight.id, None)
         flight.end()
-        queen.events.emit(CycleEnded(flight.id, receipt.bee, receipt.status))
+        queen.missions.conclude(flight, answer)
 
 
 async def sign_off(queen: "Queen", receipt: Receipt, answer: str = "") -> None:
@@ -55,38 +55,23 @@ async def sign_off(queen: "Queen", receipt: Receipt, answer: str = "") -> None:
     fields = {"OCOMB_CYCLE": receipt.id, "OCOMB_BEE": receipt.bee, "OCOMB_STATUS": receipt.status}
     reason = f": {receipt.error}" if receipt.error else ""
     logging.info("cycle %s of %s: %s%s", receipt.id, receipt.bee, receipt.status, reason, extra=fields)
-
-
-async def _take_turn(queen: "Queen", flight: Flight) -> None:
-    """A bee flies one mission at a time. The keeper's own commands never wait."""
-    if flight.order.is_mission:
-        ahead = [other for other in queen.flights.values() if other.order.is_mission]
-        for other in ahead[: ahead.index(flight)]:
-            if other.order.bee == flight.order.bee:
-                flight.progress("note", f"waiting for cycle {other.id}")
-                waiting: asyncio.Future[Any] = asyncio.ensure_future(other.ended.wait())
-                await asyncio.wait([waiting, flight.stopped], return_when=asyncio.FIRST_COMPLETED)
-                waiting.cancel()
-    if flight.stopped.done():
-        raise Refusal(flight.stopped.result())
+    queen.flights.pop(receipt.id, None)
+    queen.events.emit(CycleEnded(receipt.id, receipt.bee, receipt.status))
 
 
 async def _work(queen: "Queen", flight: Flight) -> str:
     receipt, gate = flight.receipt, Gate(queen, flight)
-    launcher = Launcher(queen, flight, _Host(flight, gate), gate)
-    briefing, notices = launcher.briefing(), queen.memory.notices(receipt.bee)
+    host = CycleHost(queen, flight, gate)
+    launcher = Launcher(queen, flight, host, gate)
+    briefing = replace(launcher.briefing(), prompt=flight.order.prompt, tools=host.tools())
+    if flight.order.mission:
+        briefing = queen.memory.brief(flight, briefing)
+        if findings := await _look_first(queen, flight, flight.order.mission):
+            briefing = replace(briefing, prompt=f"{briefing.prompt}\n\nYour check found:\n{findings}")
     if flight.contract.bright != "command" and not flight.order.login:
         actions = await gate.negotiate(brights.named(flight.contract.bright), briefing)
         instructions = "\n\n".join(filter(None, (briefing.instructions, gate.advice)))
         briefing = replace(briefing, actions=actions, instructions=instructions)
-    briefing = replace(briefing, prompt=flight.order.prompt)
-    if flight.order.is_mission:
-        briefing = replace(
-            briefing,
-            prompt="\n\n".join([*notices.values(), flight.order.prompt]),
-            session=queen.memory.session(flight.contract),
-            history=queen.memory.history(flight.contract),
-        )
     receipt.contract, receipt.suspended = flight.contract, flight.clearance.suspended
     queen.audit.append("contract", flight.id, contract=flight.contract)
     queen.history.save_draft(receipt)
@@ -99,17 +84,34 @@ async def _work(queen: "Queen", flight: Flight) -> str:
             flight.objections = await gate.review()
         await harvests.conclude(queen, flight, _record_ending(flight, flown))
 
-    if flight.order.is_mission:
-        prompt, answer = map(queen.vault.mask, (flight.order.prompt, flown.outcome.answer))
-        queen.memory.remember(flight.contract, prompt, answer, flown.outcome.session)
-        if not receipt.error:
-            queen.memory.delivered(notices)
+    if flight.order.mission:
+        await queen.memory.remember(flight, flown.outcome)
     if flown.ending.cut_short:
         receipt.status = "interrupted"
     elif receipt.harvest == "held":
         receipt.status = "held"
     else:
         receipt.status = "failed" if receipt.error or receipt.exit_code else "done"
+    return flown.outcome.answer
+
+
+async def _look_first(queen: "Queen", flight: Flight, mission: Mission) -> str:
+    """A scheduled bee's `check` says, with no model, whether there is work: exit code 1 means none."""
+    check = flight.clearance.bee.check
+    if not check or mission.source != "schedule" or mission.id != flight.id:
+        return ""
+    stage = await harvests.open_stage(queen, flight, f"{flight.id}-check", None)
+    try:
+        flown = await errand(
+            queen, flight, ("sh", "-c", check), view=stage.mounts, badges=flight.contract.badges
+        )
+    finally:
+        await asyncio.to_thread(stage.close)
+    flight.unneeded = flown.ending.exit_code == 1 and not flown.ending.cut_short
+    if flight.unneeded:
+        raise Refusal("its check found nothing to do")
+    if flown.ending.exit_code or flown.ending.cut_short:
+        raise Refusal(f"its check failed: {flown.ending.cut_short or flown.errors[-LONGEST_ERROR:]}")
     return flown.outcome.answer
 
 
@@ -123,27 +125,3 @@ def _record_ending(flight: Flight, flown: Flown) -> str:
         last_words = f":\n{flown.errors[-LONGEST_ERROR:]}" if flown.errors else ""
         receipt.error = f"{receipt.bee} ended with exit code {ending.exit_code}{last_words}"
     return receipt.error.partition("\n")[0].rstrip(":")
-
-
-class _Host:
-    """The daemon, as the cell's bright sees it."""
-
-    def __init__(self, flight: Flight, gate: Gate) -> None:
-        self._flight = flight
-        self._gate = gate
-
-    async def gate(self, call: ToolCall) -> Verdict:
-        self._flight.progress("tool", " ".join((call.tool, *call.subjects)))
-        verdict = await self._gate.before(call)
-        if verdict.decision != "allow":
-            self._flight.progress("note", f"refused: {verdict.reason or verdict.rule}")
-        return verdict
-
-    async def after(self, call: ToolCall, result: str) -> Verdict:
-        return await self._gate.after(call, result)
-
-    def progress(self, kind: Progress, text: str) -> None:
-        self._flight.progress(kind, text)
-
-    async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
-        raise Refusal(f"there is no tool {name}")

@@ -28,6 +28,14 @@ class CycleEnded(Event, frozen=True):
     status: str
 
 
+class MissionChanged(Event, frozen=True):
+    """A mission is now "unsent", "held", "queued", "flying", "ended" or "cancelled"."""
+
+    id: str
+    bee: str
+    state: str
+
+
 class InboxChanged(Event, frozen=True):
     """An item has begun to wait for the keeper, or has been settled."""
 

@@ -1,9 +1,7 @@
 """A cycle while it lives: what it was ordered, what it holds, and who is watching."""
 
 import asyncio
-import hashlib
 import os
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 
@@ -38,17 +36,14 @@ class Flight:
         self.id = cycle
         self.order = order
         asked = order.script or order.summary.encode(errors="surrogateescape")
-        self.receipt = Receipt(
-            id=cycle,
-            bee=order.bee,
-            instigators=order.instigators,
-            prompt_hash=hashlib.sha256(asked).hexdigest(),
-            started=time.time(),
-        )
+        self.receipt = Receipt.begun(cycle, order.bee, order.instigators, asked)
         self.cell: Cell | None = None
         self.stage: Stage | None = None
         self.base: Item | None = None
         self.objections: list[str] = []
+        self.notices: dict[int, str] = {}
+        self.resumption: str | None = None
+        self.unneeded = False
         self.asides: set[Flight] = set()
         self.stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.harvesting = asyncio.Lock()
@@ -74,6 +69,12 @@ class Flight:
             await aside.stop(reason)
         if self.cell:
             await self.cell.stop(reason)
+
+    async def sleep(self, reason: str, resumption: str) -> None:
+        """Stop, so that the mission goes on later from this work. The bee is then told `resumption`."""
+        if not self.stopped.done() and self.receipt.exit_code is None:
+            self.resumption = resumption if self.order.mission else None
+            await self.stop(reason)
 
     def signal(self, number: int) -> bool:
         """Whether there was a command to take it."""

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from ocomb import brights
 from ocomb.brights.command import swarmlet
-from ocomb.errors import BadInput, NotFound
+from ocomb.errors import BadInput, NotFound, Refusal
 from ocomb.hive import badges
 from ocomb.hive.contract import Badges, Contract, in_honey
-from ocomb.hive.layout import KEEPER, hives_folder, runtime_folder, session_folder, xdg_folder
+from ocomb.hive.layout import hives_folder, runtime_folder, session_folder, xdg_folder
 from ocomb.hive.settings import PROVIDERS, BeeSettings, HiveSettings, Provider
 from ocomb.propolis.keysources import KeyFile
 from ocomb.propolis.vault import Vault
@@ -30,6 +30,7 @@ class Clearance(Struct, frozen=True, kw_only=True):
     beacons: str = ""
     skills: dict[str, bytes] = {}
     gitleaks: bytes | None = None
+    script: bytes | None = None
 
     @property
     def provider(self) -> tuple[str, Provider] | None:
@@ -56,13 +57,25 @@ def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Cle
     limits = bee.limits
     if order.console and order.console.terminal:
         limits = replace(limits, time=None, tokens_per_cycle=None, tokens_per_day=None)
+    if order.tokens is not None:
+        if order.tokens <= 0:
+            raise Refusal("its chain of messages has spent its budget", "raise waggle.tokens in hive.toml")
+        limits = replace(limits, tokens_per_cycle=min(order.tokens, limits.tokens_per_cycle or order.tokens))
+    rights, mission = rights_of(bee, settings, vault), order.mission
+    if mission and mission.ceiling is not None:
+        rights = badges.intersect(rights, mission.ceiling)
+        if mission.tainted and not badges.is_public(bee):
+            raise Refusal(f"the message is tainted, and {order.bee} has turned private since it was sent")
+    script = order.script
+    if bee.script and not order.command and (script := sealed.read(vault.layout.root / bee.script)) is None:
+        raise NotFound(f"there is no {vault.layout.root / bee.script}", "add it, then `ocomb propolis seal`")
     contract = Contract(
         cycle=cycle,
         bee=order.bee,
         instigators=order.instigators,
         bright=bee.bright,
         model=bee.model,
-        badges=rights_of(bee, settings, vault),
+        badges=rights,
         limits=limits,
         public=badges.is_public(bee),
         enclosure=settings.enclosure,
@@ -75,6 +88,7 @@ def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Cle
         beacons=sealed.beacons(order.bee),
         skills=sealed.skills(bee.skills),
         gitleaks=sealed.read(vault.layout.root / "gitleaks.toml"),
+        script=script,
     )
 
 
@@ -107,10 +121,8 @@ def _as_ordered(order: Order, sealed: SealedSettings) -> BeeSettings:
         bee = BeeSettings(bright="command", command=swarmlet(SCRIPT))
     else:
         bee = sealed.bee(order.bee)
-    if order.bee == KEEPER and order.is_mission:
-        raise BadInput(
-            "keeper is the bee behind `ocomb run`, and has no bright", "ocomb bee add NAME --bright …"
-        )
+    if bee.script and bee.bright == "command":
+        bee = replace(bee, command=swarmlet(SCRIPT))
     if order.command:
         bright = brights.recognise(order.command)
         if not bright:

@@ -14,6 +14,7 @@ from ocomb.propolis.seals import Seals
 from ocomb.propolis.vault import Vault
 from ocomb.queen.settings import edited
 
+TEMPLATES = Path(__file__).parents[1] / "templates"
 _HIVE = """\
 # The hive's settings: see ocomb(5). After an edit, run `ocomb propolis seal`.
 version = 1
@@ -41,7 +42,12 @@ def check_site(layout: Layout, honey: Path | None) -> None:
 
 
 def found(
-    layout: Layout, honey: Path | None, toolchains: Sequence[Path], source: Source, passphrase: str | None
+    layout: Layout,
+    honey: Path | None,
+    toolchains: Sequence[Path],
+    source: Source,
+    passphrase: str | None,
+    template: str | None = None,
 ) -> None:
     """With no `honey`, the hive gets an empty one of its own. A failure leaves nothing behind."""
     check_site(layout, honey)
@@ -54,6 +60,8 @@ def found(
         settings = {"honey": str(honey or "honey"), "toolchains": [str(path) for path in toolchains]}
         seals.write(layout.settings, edited(_HIVE, settings))
         seals.write(layout.bee_settings(KEEPER), _KEEPER.encode())
+        for file in (TEMPLATES / template / "bees").glob("*.*") if template else ():
+            seals.write(layout.bees / file.name, file.read_bytes())
         registry.create(layout.capabilities)
     except BaseException:
         with suppress(OSError):

@@ -25,7 +25,7 @@ KIND = "harvest"
 @asynccontextmanager
 async def staged(queen: "Queen", flight: Flight) -> AsyncIterator[Stage]:
     """Work that an error leaves on the stage is held."""
-    if flight.order.is_mission:
+    if flight.order.mission:
         async with queen.settling:
             flight.base = _held_work(queen, flight.contract)
     stage = flight.stage = await open_stage(queen, flight, flight.id, flight.base.id if flight.base else None)
@@ -33,7 +33,7 @@ async def staged(queen: "Queen", flight: Flight) -> AsyncIterator[Stage]:
         yield stage
     except Exception as error:
         if flight.cell:
-            await salvage(queen, flight.receipt, stage, str(error), flight.objections)
+            await salvage(queen, flight.receipt, stage, str(error), flight)
         raise
     finally:
         async with flight.harvesting:
@@ -59,7 +59,7 @@ async def conclude(queen: "Queen", flight: Flight, cut_short: str) -> None:
     """Land the cycle's harvest, or hold it."""
     async with flight.harvesting:
         holds = await try_to_land(queen, flight, cut_short)
-    await account(queen, flight.receipt, holds, flight.objections, resumable=flight.order.is_mission)
+    await account(queen, flight.receipt, holds, flight)
     if flight.base:
         await asyncio.to_thread(queen.honey().discard, flight.base.id)
         queen.history.update(flight.base.id, harvest="superseded")
@@ -105,20 +105,23 @@ async def land(queen: "Queen", harvest: Harvest) -> None:
 
 
 async def salvage(
-    queen: "Queen", receipt: Receipt, stage: Stage, reason: str, objections: Sequence[str] = ()
+    queen: "Queen", receipt: Receipt, stage: Stage, reason: str, flight: Flight | None = None
 ) -> None:
     """Hold, unjudged, what a cycle had done when it broke off."""
     if receipt.contract and receipt.id not in queen.inbox:
         with suppress(Refusal):
             await asyncio.to_thread(stage.harvest, limit=in_bytes(receipt.contract.limits.disk))
-        holds = [f"its cycle was cut short, and it was not inspected: {reason}", *objections]
-        await account(queen, receipt, holds, objections, resumable=False)
+        holds = [f"its cycle was cut short, and it was not inspected: {reason}"]
+        await account(queen, receipt, [*holds, *flight.objections] if flight else holds)
 
 
 async def account(
-    queen: "Queen", receipt: Receipt, holds: Sequence[str], objections: Sequence[str], *, resumable: bool
+    queen: "Queen", receipt: Receipt, holds: Sequence[str] = (), flight: Flight | None = None
 ) -> None:
-    """Put on the receipt what has landed and what has not, and the latter in the inbox."""
+    """Put on the receipt what has landed and what has not, and the latter in the inbox.
+
+    Given the `flight` of a mission, the bee's next mission goes on from it.
+    """
     try:
         held, landed = await stored(queen.honey(), receipt.id)
     except NotFound:
@@ -128,6 +131,7 @@ async def account(
     if not held.changes:
         return
     receipt.holds = tuple(map(queen.vault.mask, holds))
+    mission, base = (flight.order.mission, flight.base) if flight else (None, None)
     item = Item(
         id=receipt.id,
         kind=KIND,
@@ -137,12 +141,14 @@ async def account(
         reasons=receipt.holds,
         details={
             "tainted": bool(receipt.contract and receipt.contract.public),
-            "resumable": resumable,
-            "objections": list(objections),
+            "resumable_by": _rights(flight.contract) if flight and mission else "",
+            "objections": flight.objections if flight else [],
+            "origins": [*(base.details["origins"] if base else ()), mission.id if mission else receipt.id],
         },
     )
     queen.inbox.add(item)
-    queen.alert("hold", f"{receipt.bee}'s work waits for you", "\n".join(receipt.holds), item=item.id)
+    if not (flight and flight.resumption):
+        queen.alert("hold", f"{receipt.bee}'s work waits for you", "\n".join(receipt.holds), item=item.id)
 
 
 async def stored(honey: Honey, cycle: str) -> tuple[Harvest, Harvest]:
@@ -151,15 +157,13 @@ async def stored(honey: Honey, cycle: str) -> tuple[Harvest, Harvest]:
 
 
 def _held_work(queen: "Queen", contract: Contract) -> Item | None:
-    """A bee that has turned private does not go on from what it did in public."""
-    for item in reversed(queen.inbox.items(KIND)):
-        if (item.bee, item.details["tainted"], item.details["resumable"]) == (
-            contract.bee,
-            contract.public,
-            True,
-        ):
-            return item
-    return None
+    held = (item for item in reversed(queen.inbox.items(KIND)) if item.bee == contract.bee)
+    return next((item for item in held if item.details["resumable_by"] == _rights(contract)), None)
+
+
+def _rights(contract: Contract) -> str:
+    """Held work goes on only where it may be seen: not under a delegator's badges, nor turned private."""
+    return repr((contract.public, contract.badges.read))
 
 
 def _judge(

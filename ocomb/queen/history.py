@@ -13,6 +13,7 @@ from ocomb.propolis.honey import Harvest
 from ocomb.queen.receipts import Fate, Receipt, Status, fingerprint, project_files
 
 LAST = "last"
+LONGEST_SUMMARY = 200
 _ROWS_AT_ONCE = 2000
 _TABLES = """
 CREATE TABLE IF NOT EXISTS cycles (
@@ -61,7 +62,13 @@ class History:
     def begin(self, receipt: Receipt, summary: str) -> None:
         self._db.execute(
             "INSERT INTO cycles (id, bee, summary, started, draft) VALUES (?, ?, ?, ?, ?)",
-            (receipt.id, receipt.bee, summary, receipt.started, msgspec.json.encode(receipt)),
+            (
+                receipt.id,
+                receipt.bee,
+                summary[:LONGEST_SUMMARY],
+                receipt.started,
+                msgspec.json.encode(receipt),
+            ),
         )
 
     def save_draft(self, receipt: Receipt) -> None:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from socket import socket
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -95,6 +96,8 @@ class Launcher:
                 provider[0], briefing.settings.model, Tokens(said.input, said.output, said.cached)
             )
         self._flight.receipt.usage += self._meter.usage
+        if self._meter.usage.tokens and not self._trouble:
+            self._queen.weather.brighten(self._flight.clearance)
         ending, outcome = flown.ending, flown.outcome
         return replace(
             flown,
@@ -108,12 +111,8 @@ class Launcher:
             return self._bright.login(briefing)
         if brights.recognise(order.command):
             return self._bright.interactive(briefing, order.command)
-        launch = self._bright.launch(briefing)
-        return (
-            launch
-            if order.script is None
-            else replace(launch, mounts=(*launch.mounts, Data(order.script, SCRIPT)))
-        )
+        launch, script = self._bright.launch(briefing), self._flight.clearance.script
+        return launch if script is None else replace(launch, mounts=(*launch.mounts, Data(script, SCRIPT)))
 
     async def _converse(self, briefing: Briefing, view: Sequence[Mount], home: Path | None) -> Flown:
         async with Pipes() as pipes, self._cell(self._launch(briefing), view, home, pipes.theirs) as cell:
@@ -141,6 +140,9 @@ class Launcher:
         """The command starts only on the last line, when every wall and every way out is as agreed."""
         queen, flight = self._queen, self._flight
         async with AsyncExitStack() as stack:
+            if is_bare := flight.contract.enclosure == "none":
+                await self._grant(stack, None, {})
+                self._doors = replace(self._doors, proxy_port=flight.grant.port)
             cell = flight.cell = await queen.cells.build(await self._plan(launch, view, home, stdio))
             stack.push_async_callback(cell.stop, "its launch failed")
             flight.receipt.enforced = cell.enforced
@@ -149,15 +151,8 @@ class Launcher:
             serving = queen.tasks.start(channel.serve(listener, self._host))
             serving.add_done_callback(lambda _: listener.close())
             stack.callback(serving.cancel)
-            flight.grant = await queen.egress.grant(
-                net=self._net(),
-                token=self._token,
-                proxy=cell.proxy,
-                local=cell.local,
-                upstream_proxy=flight.settings.upstream_proxy,
-                on_refused=self._gate.host_refused if self._gate else lambda target, reason: None,
-            )
-            stack.push_async_callback(self._close_grant)
+            if not is_bare:
+                await self._grant(stack, cell.proxy, cell.local)
             for port in flight.order.console.ports if flight.order.console else ():
                 await cell.publish(port)
             if flight.stopped.done():
@@ -166,9 +161,22 @@ class Launcher:
                 cell.go()
             yield cell
 
-    async def _close_grant(self) -> None:
-        traffic = await self._flight.grant.close()
-        self._flight.receipt.add_traffic(traffic.reached, traffic.refused)
+    async def _grant(self, stack: AsyncExitStack, proxy: socket | None, local: dict[int, socket]) -> None:
+        flight = self._flight
+        login_hosts = self._bright.login_hosts if flight.clearance.bee.login else ()
+        flight.grant = await self._queen.egress.grant(
+            net=(*flight.contract.badges.net, *login_hosts),
+            token=self._token,
+            proxy=proxy,
+            local=local,
+            upstream_proxy=flight.settings.upstream_proxy,
+            on_refused=self._gate.host_refused if self._gate else lambda target, reason: None,
+        )
+
+        @stack.push_async_callback
+        async def close() -> None:
+            traffic = await flight.grant.close()
+            flight.receipt.add_traffic(traffic.reached, traffic.refused)
 
     async def _plan(
         self, launch: Launch, view: Sequence[Mount], home: Path | None, stdio: Sequence[int]
@@ -215,10 +223,6 @@ class Launcher:
             image=settings.image,
         )
 
-    def _net(self) -> tuple[str, ...]:
-        login_hosts = self._bright.login_hosts if self._flight.clearance.bee.login else ()
-        return (*self._flight.contract.badges.net, *login_hosts)
-
     def _access(self) -> Access:
         flight, vault = self._flight, self._queen.vault
         known = {name: vault.get(name) for name in vault.names()}
@@ -237,4 +241,4 @@ class Launcher:
         )
 
     def _note_trouble(self, provider: str, status: int, retry_after: float | None) -> None:
-        self._trouble = f"{provider} answered with status {status}"
+        self._trouble = self._queen.weather.darken(self._flight, provider, status, retry_after)

@@ -1,56 +1,139 @@
-"""What a bee takes from one mission to the next. A public bee's memory is apart from a private one's."""
+"""Keep each bee's recollection, signed, and its whole history. What it did in public is kept apart."""
 
-import sqlite3
+import time
+from typing import TYPE_CHECKING, NamedTuple
 
-from ocomb.hive.contract import Contract
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
-MESSAGES_RECALLED = 3
-LONGEST_MESSAGE = 16_000
+from ocomb import horizon
+from ocomb.brights.bright import Briefing, Outcome
+from ocomb.errors import BrokenSeal, Refusal
+from ocomb.horizon import Recollection
+from ocomb.queen import asides
+from ocomb.queen.flight import Flight
+
+if TYPE_CHECKING:
+    from ocomb.queen.queen import Queen
+
+SUMMARIES_A_CYCLE = 8
+MOST_FOUND = 100
+_PURPOSE = "memory"
 _TABLES = """
-CREATE TABLE IF NOT EXISTS messages (
-    number INTEGER PRIMARY KEY, bee TEXT, public INTEGER, speaker TEXT, text TEXT
-);
-CREATE INDEX IF NOT EXISTS messages_by_bee ON messages (bee, public);
-CREATE TABLE IF NOT EXISTS sessions (
-    bee TEXT, public INTEGER, bright TEXT, session TEXT, PRIMARY KEY (bee, public)
-);
+CREATE TABLE IF NOT EXISTS recollections (mind TEXT PRIMARY KEY, body BLOB, signature BLOB);
+CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, mind TEXT, cycle TEXT, time REAL, text TEXT);
+CREATE INDEX IF NOT EXISTS messages_by_mind ON messages (mind);
 CREATE TABLE IF NOT EXISTS notices (bee TEXT, text TEXT);
 """
+_HAVING = "mind = ? AND instr(lower(text), lower(?))"
+
+
+class Mind(NamedTuple):
+    bee: str
+    public: bool
+
+    def __str__(self) -> str:
+        return f"{self.bee}.public" if self.public else self.bee
+
+
+class Said(Struct, frozen=True):
+    cycle: str
+    time: float
+    text: str
 
 
 class Memory:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-        db.executescript(_TABLES)
+    def __init__(self, queen: "Queen") -> None:
+        self._queen = queen
+        self._db = queen.db
+        self._db.executescript(_TABLES)
 
-    def session(self, contract: Contract) -> str:
-        query = "SELECT session FROM sessions WHERE bee = ? AND public = ? AND bright = ?"
-        row = self._db.execute(query, (contract.bee, contract.public, contract.bright)).fetchone()
-        return row[0] if row else ""
+    def recall(self, mind: Mind) -> Recollection:
+        """An altered recollection goes to quarantine, and its bee stays home."""
+        query = "SELECT CAST(body AS BLOB), CAST(signature AS BLOB) FROM recollections WHERE mind = ?"
+        if not (row := self._db.execute(query, (str(mind),)).fetchone()):
+            return Recollection()
+        if not self._queen.vault.public_key.verify(_PURPOSE, _signed(mind, row[0]), row[1]):
+            self._queen.seals.quarantine.keep(f"memory/{mind}", "was changed since it was sealed", row[0])
+            raise BrokenSeal(
+                f"the memory of {mind.bee} was changed since it was sealed",
+                f"ocomb bee memory {mind.bee} --forget-all",
+            )
+        return msgspec.json.decode(row[0], type=Recollection)
 
-    def history(self, contract: Contract) -> str:
-        query = "SELECT speaker, text FROM messages WHERE bee = ? AND public = ? ORDER BY number DESC LIMIT ?"
-        rows = self._db.execute(query, (contract.bee, contract.public, MESSAGES_RECALLED)).fetchall()
-        return "\n\n".join(f"{speaker}: {text[:LONGEST_MESSAGE]}" for speaker, text in reversed(rows))
-
-    def remember(self, contract: Contract, prompt: str, answer: str, session: str) -> None:
-        who = (contract.bee, contract.public)
-        said = [(*who, contract.instigators[-1], prompt), *([(*who, contract.bee, answer)] if answer else [])]
-        self._db.executemany("INSERT INTO messages (bee, public, speaker, text) VALUES (?, ?, ?, ?)", said)
+    def keep(self, mind: Mind, past: Recollection) -> None:
+        body = msgspec.json.encode(past)
+        signature = self._queen.vault.sign(_PURPOSE, _signed(mind, body))
         self._db.execute(
-            "INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?)", (*who, contract.bright, session)
+            "INSERT OR REPLACE INTO recollections VALUES (?, ?, ?)", (str(mind), body, signature)
         )
 
+    def brief(self, flight: Flight, briefing: Briefing) -> Briefing:
+        """The bright sends `history` only if it cannot resume `session`."""
+        past = self.recall(_mind(flight))
+        flight.notices = dict(
+            self._db.execute("SELECT rowid, text FROM notices WHERE bee = ?", (flight.order.bee,))
+        )
+        return replace(
+            briefing,
+            instructions="\n\n".join(filter(None, (briefing.instructions, *past.pins))),
+            history=str(horizon.zones(past, flight.settings.horizon)),
+            session=past.session if past.bright == flight.contract.bright else "",
+            prompt="\n\n".join([*flight.notices.values(), briefing.prompt]),
+        )
+
+    async def remember(self, flight: Flight, outcome: Outcome) -> None:
+        mind, contract, mask = _mind(flight), flight.contract, self._queen.vault.mask
+        spoken = {contract.instigators[-1]: flight.order.prompt}, {contract.bee: outcome.answer}
+        said = [f"{speaker}: {mask(text)}" for turn in spoken for speaker, text in turn.items() if text]
+        rows = [(str(mind), flight.id, time.time(), text) for text in said]
+        self._db.executemany("INSERT INTO messages (mind, cycle, time, text) VALUES (?, ?, ?, ?)", rows)
+        past = horizon.with_messages(self.recall(mind), said, flight.settings.horizon)
+        self.keep(mind, replace(past, bright=contract.bright, session=outcome.session))
+        if not flight.receipt.error:
+            self._db.executemany("DELETE FROM notices WHERE rowid = ?", [(key,) for key in flight.notices])
+            await self._compact(flight, mind)
+
     def tell(self, bee: str, notice: str) -> None:
-        """Put something before the bee's next prompt."""
-        self._db.execute("INSERT INTO notices VALUES (?, ?)", (bee, notice))
+        """Put words of the keeper's before the bee's next prompt."""
+        self._db.execute("INSERT INTO notices VALUES (?, ?)", (bee, self._queen.vault.mask(notice)))
 
-    def notices(self, bee: str) -> dict[int, str]:
-        return dict(self._db.execute("SELECT rowid, text FROM notices WHERE bee = ?", (bee,)))
+    def search(self, mind: Mind, words: str) -> list[Said]:
+        """The newest first."""
+        query = (
+            f"SELECT cycle, time, text FROM messages WHERE {_HAVING} ORDER BY number DESC LIMIT {MOST_FOUND}"
+        )
+        return [Said(*row) for row in self._db.execute(query, (str(mind), words))]
 
-    def delivered(self, notices: dict[int, str]) -> None:
-        self._db.executemany("DELETE FROM notices WHERE rowid = ?", [(key,) for key in notices])
+    def forget(self, mind: Mind, words: str = "") -> int:
+        """Forget what has `words`, or with none everything. Returns how many messages went."""
+        self.keep(mind, horizon.without(self.recall(mind), words) if words else Recollection())
+        if not words:
+            self._db.execute("DELETE FROM notices WHERE bee = ?", (mind.bee,))
+        return self._db.execute(f"DELETE FROM messages WHERE {_HAVING}", (str(mind), words)).rowcount
 
-    def forget(self, bee: str) -> None:
-        for table in ("messages", "sessions", "notices"):
-            self._db.execute(f"DELETE FROM {table} WHERE bee = ?", (bee,))
+    async def _compact(self, flight: Flight, mind: Mind) -> None:
+        settings = flight.settings.horizon
+        summariser = settings.summariser or (mind.bee if flight.contract.bright != "command" else "")
+        for _ in range(SUMMARIES_A_CYCLE if summariser else 0):
+            if not (request := horizon.wanted_summary(past := self.recall(mind), settings)):
+                return
+            try:
+                summary = await asides.consult(self._queen, flight, summariser, request.prompt)
+            except (Refusal, OSError) as failure:
+                flight.progress("note", f"its memory is kept whole, for a summary failed: {failure}")
+                return
+            self.keep(
+                mind, absorbed := horizon.absorb(self.recall(mind), request, self._queen.vault.mask(summary))
+            )
+            if absorbed == past:
+                return
+
+
+def _mind(flight: Flight) -> Mind:
+    return Mind(flight.contract.bee, flight.contract.public)
+
+
+def _signed(mind: Mind, body: bytes) -> bytes:
+    return f"{mind}\0".encode() + body

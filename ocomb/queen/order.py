@@ -1,13 +1,17 @@
 """What a cycle is asked to do."""
 
 import shlex
+import time
 from pathlib import Path
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ocomb.hive.badges import MoreBadges
-from ocomb.hive.contract import Auth
+from ocomb.hive.contract import Auth, Badges
 from ocomb.hive.layout import KEEPER
+
+Source = Literal["ask", "assign", "schedule", "message", "delegation", "answer"]
 
 
 class Console(Struct, frozen=True):
@@ -20,15 +24,42 @@ class Console(Struct, frozen=True):
     ports: tuple[int, ...]
 
 
-class Order(Struct, frozen=True, kw_only=True):
-    """A `prompt` for the bee's bright, or in its place a `command`, a `script` or the bright's `login`.
+class Mission(Struct, frozen=True, kw_only=True):
+    """Work that waits in the queue, signed. A message from another bee is a mission too.
 
-    `path` is where to look for the bright, and `without` are capabilities switched off this once.
+    Its `id` is also its first cycle's. One that a bee sent has the sender's rights as its `ceiling`,
+    comes from the mission or cycle `origin`, and is `hops` steps down the `chain` that began it all.
+    """
+
+    version: Literal[1] = 1
+    id: str
+    bee: str
+    prompt: str
+    source: Source
+    instigators: tuple[str, ...] = (KEEPER,)
+    priority: int = 0
+    created: float = field(default_factory=time.time)
+    auth: Auth | None = None
+    without: tuple[str, ...] = ()
+    path: str = ""
+    ceiling: Badges | None = None
+    tainted: bool = False
+    origin: str = ""
+    chain: str = ""
+    hops: int = 0
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """A `mission` for the bee's bright, or in its place a `command`, a `script` or the bright's `login`.
+
+    `path` is where to look for the bright, `without` are capabilities switched off this once, and
+    `tokens` is what is left of its chain's budget.
     """
 
     bee: str
     instigators: tuple[str, ...] = (KEEPER,)
     prompt: str = ""
+    mission: Mission | None = None
     command: tuple[str, ...] = ()
     script: bytes | None = None
     login: bool = False
@@ -37,12 +68,10 @@ class Order(Struct, frozen=True, kw_only=True):
     path: str = ""
     auth: Auth | None = None
     without: tuple[str, ...] = ()
-
-    @property
-    def is_mission(self) -> bool:
-        """A mission takes its turn, and goes on from the bee's memory and held work."""
-        return self.console is None and self.script is None
+    tokens: int | None = None
 
     @property
     def summary(self) -> str:
+        if self.mission:
+            return self.mission.prompt
         return shlex.join(self.command) or self.prompt or ("sign in" if self.login else "its script")

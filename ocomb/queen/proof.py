@@ -173,7 +173,7 @@ def _with_canary_service(clearance: Clearance, aviary: Aviary) -> Clearance:
 
 
 async def _probe_inside(queen: "Queen", flight: Flight, aviary: Aviary) -> dict[str, bool]:
-    launcher = Launcher(queen, flight, asides._NoRights())
+    launcher = Launcher(queen, flight, asides.NoRights())
     briefing = replace(launcher.briefing(), prompt=_orders(aviary))
     stage = await harvests.open_stage(queen, flight, flight.id, None)
     try:

@@ -22,16 +22,19 @@ from ocomb.queen.budgets import Budgets
 from ocomb.queen.environment import GitIdentity
 from ocomb.queen.events import Alert, CycleStarted, Events, Grade
 from ocomb.queen.flight import Flight
+from ocomb.queen.heartbeat import Heartbeat
 from ocomb.queen.history import History
 from ocomb.queen.inbox import Inbox
 from ocomb.queen.memory import Memory
+from ocomb.queen.missions import WOKEN, Missions
 from ocomb.queen.order import Order
+from ocomb.queen.passphrase import Trust
 from ocomb.queen.settings import SealedSettings
 from ocomb.queen.state import open_state
 from ocomb.queen.tasks import Tasks
 from ocomb.queen.warden import Warden
+from ocomb.queen.weather import Weather
 
-LONGEST_SUMMARY = 200
 TIDY_SECONDS = 60
 
 
@@ -55,7 +58,11 @@ class Queen:
         self.db = open_state(layout.state)
         self.history = History(self.db)
         self.inbox = Inbox(self.db, self.events)
-        self.memory = Memory(self.db)
+        self.memory = Memory(self)
+        self.weather = Weather(self)
+        self.missions = Missions(self)
+        self.heartbeat = Heartbeat(self)
+        self.trust = Trust(self.vault)
         self.budgets = Budgets(self.db)
         self.cells = Cells(layout.name, manager)
         self.egress = Egress(managed=self.managed)
@@ -73,18 +80,31 @@ class Queen:
     async def wake(self) -> None:
         """Settle a landing that a crash interrupted, which needs no key. The rest waits for the vault."""
         await asyncio.to_thread(self._honey.recover)
-        self.tasks.start(self.try_unlock())
+        self.tasks.start(self.heartbeat.run())
 
-    async def unlocked(self, passphrase: str | None = None) -> None:
-        """Await this before whatever signs or reads a secret. Raises Locked, naming the way out."""
-        if self._recovered:
-            return
+    async def unlocked(self, passphrase: str | None = None, *, widening: bool = False) -> None:
+        """Await this before whatever signs or reads a secret. Raises Locked, naming the way out.
+
+        What is `widening` rights, or landing held work, also needs the hive's passphrase if it has one.
+        """
+        if not self._recovered:
+            await self._open(passphrase)
+        if widening:
+            self.trust.require()
+
+    @property
+    def is_open(self) -> bool:
+        return self._recovered and not self._closing
+
+    async def _open(self, passphrase: str | None) -> None:
         await asyncio.to_thread(self.vault.unlock, passphrase)
         async with self._opening:
             if not self._recovered:
                 self.audit.append("awake")
                 await recovery.recover(self)
+                self.missions.recover()
                 self._recovered = True
+                self.heartbeat.prod()
 
     async def try_unlock(self) -> str:
         """Returns what is in the way, or ""."""
@@ -101,13 +121,13 @@ class Queen:
                 self._honey = Honey(folder, self.layout.harvests)
         return self._honey
 
-    def begin(self, order: Order) -> Flight:
+    def begin(self, order: Order, id: str = "") -> Flight:
         """A cycle is due. The caller has awaited `unlocked`."""
         if self._closing:
             raise Unavailable("the hive is stopping", "ocomb awake start")
-        flight = Flight(self.history.new_id(), order, self.vault.mask)
+        flight = Flight(id or self.history.new_id(), order, self.vault.mask)
         summary = self.vault.mask(order.summary).encode(errors="backslashreplace").decode()
-        self.history.begin(flight.receipt, summary[:LONGEST_SUMMARY])
+        self.history.begin(flight.receipt, summary)
         self.flights[flight.id] = flight
         self.tasks.start(cycle.live(self, flight))
         self.events.emit(CycleStarted(flight.id, order.bee))
@@ -139,6 +159,7 @@ class Queen:
     async def close(self) -> None:
         self._closing = True
         flights = list(self.flights.values())
+        await asyncio.gather(*(flight.sleep("the hive was stopped", WOKEN) for flight in flights))
         await asyncio.gather(*(flight.stop("the hive was stopped") for flight in flights))
         await asyncio.gather(*(flight.ended.wait() for flight in flights))
         async with self.settling:

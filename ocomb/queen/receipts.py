@@ -1,8 +1,10 @@
 """What a cycle leaves on record. A receipt is one signed entry of the audit log."""
 
+import hashlib
 import os
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
 
@@ -55,6 +57,11 @@ class Receipt(Struct, kw_only=True):
     files: tuple[FileChange, ...] = ()
     git: bool = False
     dropped: tuple[str, ...] = ()
+
+    @classmethod
+    def begun(cls, cycle: str, bee: str, instigators: tuple[str, ...], asked: bytes) -> Self:
+        prompt_hash = hashlib.sha256(asked).hexdigest()
+        return cls(id=cycle, bee=bee, instigators=instigators, prompt_hash=prompt_hash, started=time.time())
 
     def add_traffic(self, reached: Iterable[str], refused: Mapping[str, str]) -> None:
         self.reached = tuple(dict.fromkeys((*self.reached, *reached)))

@@ -43,7 +43,7 @@ async def _hold_work(queen: "Queen", receipt: Receipt) -> None:
         await harvests.salvage(queen, receipt, stage, REASON)
         await asyncio.to_thread(stage.close)
     if receipt.harvest == "none":
-        await harvests.account(queen, receipt, [REASON], (), resumable=False)
+        await harvests.account(queen, receipt, [REASON])
     with suppress(NotFound):
         await queen.history.note_writes(await asyncio.to_thread(honey.landed, receipt.id))
 

@@ -33,6 +33,11 @@ class SealedSettings:
             raise NotFound(f"there is no bee {name}", f"ocomb bee add {name} --bright claude-code")
         return settings
 
+    def stamp(self) -> object:
+        """A value that changes when a bee's settings are saved or sealed."""
+        files = sorted(self._layout.bees.glob("*.toml*"))
+        return [(file.name, file.lstat().st_ctime_ns) for file in files] + [self.hive().seals]
+
     def bee_names(self) -> list[str]:
         return sorted(path.stem for path in self._layout.bees.glob("[a-z]*.toml"))
 

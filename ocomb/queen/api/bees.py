@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from ocomb import brights
 from ocomb.errors import BadInput, BadSettings, Conflict, NotFound, Refusal
@@ -15,7 +15,10 @@ from ocomb.hive.layout import KEEPER
 from ocomb.hive.parsing import parse_bee
 from ocomb.hive.settings import AskedBadges, BeeSettings
 from ocomb.queen.api import operation
+from ocomb.queen.api.memory import weight_warnings
 from ocomb.queen.flighthole import provider_of, rights_of
+from ocomb.queen.heartbeat import unattended_warnings
+from ocomb.queen.memory import Mind
 from ocomb.queen.queen import Queen
 from ocomb.queen.settings import edited
 
@@ -23,13 +26,20 @@ _NEW_BEE = "# See ocomb(5). To change it: `ocomb bee edit {}`.\nversion = 1\n"
 
 
 class BeeChanges(Table, frozen=True, kw_only=True):
-    """`badges` are added to the bee's. `path` is a PATH in which to look for the bright."""
+    """`badges` are added to the bee's. `path` is a PATH in which to look for the bright.
+
+    A `script` is sealed as bees/NAME.py, and makes the bee a swarmlet.
+    """
 
     bright: BrightName | None = None
     model: str | None = None
     provider: str | None = None
     command: tuple[str, ...] | None = None
     public: bool | None = None
+    schedule: str | None = None
+    mission: str | None = None
+    check: str | None = None
+    script: bytes | None = None
     badges: MoreBadges = MoreBadges()
     path: str = ""
 
@@ -46,6 +56,8 @@ class BeeReport(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     beacons: str = ""
     tokens_today: int = 0
+    schedule: str = ""
+    mission: str = ""
 
 
 @operation("Queen1")
@@ -66,26 +78,32 @@ async def bee(queen: Queen, name: str) -> BeeReport:
 @operation("Queen1")
 async def bee_add(queen: Queen, name: str, changes: BeeChanges) -> list[str]:
     """Write and seal a new bee. The result lists what it still needs before it can fly."""
-    await queen.unlocked()
-    path = queen.layout.bee_settings(name)
+    await queen.unlocked(widening=True)
+    path, defaults = queen.layout.bee_settings(name), queen.settings.hive()
     if path.exists():
         raise Conflict(f"there is already a bee {name}", f"ocomb bee edit {name}")
+    if not changes.bright and defaults.bright:
+        changes = replace(changes, bright=defaults.bright, model=changes.model or defaults.model)
     if not changes.bright:
         raise BadInput("a bee needs a bright", f"ocomb bee add {name} --bright claude-code")
-    content = edited(_NEW_BEE.format(name), _keys(queen, BeeSettings(bright=changes.bright), changes))
-    settings = parse_bee(content, path)
+    content = edited(_NEW_BEE.format(name), _keys(queen, name, BeeSettings(bright=changes.bright), changes))
+    parse_bee(content, path)
+    await _seal_script(queen, name, changes)
     await asyncio.to_thread(queen.seals.write, path, content)
     if not queen.layout.beacons(name).exists():
         await asyncio.to_thread(queen.seals.write, queen.layout.beacons(name), b"")
-    return _needs(queen, settings)
+    return _needs(queen, name)
 
 
 @operation("Queen1")
 async def bee_edit(queen: Queen, name: str, changes: BeeChanges) -> list[str]:
     """Change a bee's settings and seal them. The result is as for BeeAdd."""
-    await queen.unlocked()
-    await asyncio.to_thread(queen.settings.change, _keys(queen, queen.settings.bee(name), changes), name)
-    return _needs(queen, queen.settings.bee(name))
+    await queen.unlocked(widening=True)
+    await asyncio.to_thread(
+        queen.settings.change, _keys(queen, name, queen.settings.bee(name), changes), name
+    )
+    await _seal_script(queen, name, changes)
+    return _needs(queen, name)
 
 
 @operation("Queen1")
@@ -99,22 +117,33 @@ async def bee_remove(queen: Queen, name: str) -> None:
         raise NotFound(f"there is no bee {name}", "ocomb bee list")
     if cycle := next((each.id for each in queen.flights.values() if each.order.bee == name), None):
         raise Conflict(f"{name} is flying", f"ocomb cell stop {cycle}")
-    for path in (layout.bee_settings(name), layout.beacons(name)):
+    for ticket in queen.missions.queue.tickets("queued"):
+        if ticket.mission.bee == name:
+            await queen.missions.cancel(ticket)
+    for path in (layout.bee_settings(name), layout.beacons(name), layout.bees / f"{name}.py"):
         await asyncio.to_thread(queen.seals.remove, path)
     for public in (False, True):
         await asyncio.to_thread(remove_tree, layout.home(name, public=public))
-    queen.memory.forget(name)
+        queen.memory.forget(Mind(name, public))
+    queen.heartbeat.prod()
 
 
-def _keys(queen: Queen, before: BeeSettings, changes: BeeChanges) -> dict[str, Any]:
+async def _seal_script(queen: Queen, name: str, changes: BeeChanges) -> None:
+    if changes.script is not None:
+        await asyncio.to_thread(queen.seals.write, queen.layout.bees / f"{name}.py", changes.script)
+
+
+def _keys(queen: Queen, name: str, before: BeeSettings, changes: BeeChanges) -> dict[str, Any]:
     """The keys to write, once the bee that they make is known to be sound."""
-    given = {key: getattr(changes, key) for key in ("bright", "model", "provider", "command", "public")}
-    keys: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    given = asdict(changes)
+    keys = {key: value for key, value in given.items() if value is not None and key not in ("badges", "path")}
+    if "script" in keys:
+        keys["script"] = f"bees/{name}.py"
     if keys.get("bright", before.bright) != before.bright:
         keys = {"model": "", "provider": "", "program": ""} | keys
-    after = msgspec.structs.replace(before, **keys, badges=extended(before.badges, changes.badges))
+    after = replace(before, **keys, badges=extended(before.badges, changes.badges))
     rights_of(after, queen.settings.hive(), queen.vault)
-    if after.bright == "command" and changes.bright and not after.command:
+    if after.bright == "command" and changes.bright and not (after.command or after.script):
         raise BadSettings("a bee of the command bright needs a command", "add --command 'PROGRAM ARGUMENT…'")
     if not after.program and changes.path and not _finds(after, "") and _finds(after, changes.path):
         keys["program"] = brights.named(after.bright).locate("", changes.path).argv[-1]
@@ -132,8 +161,11 @@ def _finds(settings: BeeSettings, path: str) -> bool:
     return True
 
 
-def _needs(queen: Queen, settings: BeeSettings) -> list[str]:
-    needs = []
+def _needs(queen: Queen, name: str) -> list[str]:
+    settings, needs = queen.settings.bee(name), weight_warnings(queen, name)
+    queen.heartbeat.prod()
+    if settings.schedule:
+        needs += unattended_warnings(queen.vault)
     try:
         brights.named(settings.bright).locate(settings.program, "")
     except NotFound as missing:
@@ -158,6 +190,8 @@ def _report(queen: Queen, name: str, tokens_today: int) -> BeeReport:
             limits=settings.limits,
             beacons=queen.settings.beacons(name),
             tokens_today=tokens_today,
+            schedule=settings.schedule,
+            mission=settings.mission,
         )
     except Refusal as refusal:
         return BeeReport(name=name, state="grounded", fault=f"{refusal.message}: {refusal.hint}")

@@ -2,20 +2,20 @@
 
 import asyncio
 import os
-import re
 import socket
 import stat
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from ocomb.errors import BadInput, Conflict
+from ocomb.errors import BadInput, Conflict, Refusal
 from ocomb.hive.badges import MoreBadges
 from ocomb.hive.contract import Auth, Table
-from ocomb.hive.layout import KEEPER
+from ocomb.hive.layout import KEEPER, swarmlet_name
 from ocomb.queen.api import Descriptor, Stream, operation
 from ocomb.queen.flight import Flight, Step
 from ocomb.queen.order import Console, Order
@@ -24,10 +24,10 @@ from ocomb.queen.queen import Queen
 LARGEST_ORDER = 1 << 20
 
 
-class AskOptions(Table, frozen=True, kw_only=True):
-    auth: Auth | None = None
-    without: tuple[str, ...] = ()
-    path: str = ""
+class Swarmlet(Struct, frozen=True):
+    name: str
+    cycle: str
+    schedule: str
 
 
 class RunOptions(Table, frozen=True, kw_only=True):
@@ -39,20 +39,6 @@ class RunOptions(Table, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     path: str = ""
     ports: tuple[Annotated[int, Meta(ge=1, le=65535)], ...] = ()
-
-
-@operation("Queen1")
-async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
-    """Give a bee a message, and return the id of its cycle at once. CycleEnded follows.
-
-    `without` names capabilities to switch off this once, and `path` is a PATH in which to find the bright.
-    """
-    await queen.unlocked()
-    if not message.strip():
-        raise BadInput("the message is empty", f'ocomb bee ask {bee} "what to do"')
-    _check_size("message", len(message.encode()))
-    _check_bee(queen, bee)
-    return queen.begin(Order(bee=bee, prompt=message, **msgspec.structs.asdict(options))).id
 
 
 @operation("Queen1")
@@ -106,12 +92,27 @@ async def spawn(queen: Queen, name: str, script: bytes, mission: str, badges: Mo
 
     It flies as the bee `swarmlet-NAME`, whose HOME lasts from one run to the next.
     """
-    await queen.unlocked()
+    await queen.unlocked(widening=badges != MoreBadges())
     _check_size("script", len(script) + len(mission.encode()))
-    bee = "swarmlet-" + re.sub(r"[^a-z0-9]+", "-", name.lower())[:23]
-    if queen.layout.bee_settings(bee).exists():
-        raise Conflict(f"there is already a bee {bee}", "rename the script")
+    if queen.layout.bee_settings(bee := swarmlet_name(name)).exists():
+        raise Conflict(f"there is already a bee {bee}", f"rename the script, or `ocomb bee remove {bee}`")
     return queen.begin(Order(bee=bee, prompt=mission, script=script, badges=badges)).id
+
+
+@operation("Queen1")
+async def swarmlets(queen: Queen) -> list[Swarmlet]:
+    """Each flying cycle of a swarmlet, and each swarmlet that has a schedule."""
+    schedules = {}
+    for bee in queen.settings.bee_names():
+        with suppress(Refusal):
+            if (settings := queen.settings.bee(bee)).script:
+                schedules[bee] = settings.schedule
+    orders = ((flight.order, flight.id) for flight in queen.flights.values())
+    flying = [
+        (order.bee, cycle) for order, cycle in orders if order.script is not None or order.bee in schedules
+    ]
+    waiting = [(bee, "") for bee, schedule in schedules.items() if schedule and bee not in dict(flying)]
+    return [Swarmlet(bee, cycle, schedules.get(bee, "")) for bee, cycle in flying + waiting]
 
 
 @operation("Queen1")
@@ -119,24 +120,33 @@ async def follow(queen: Queen, id: str) -> Stream:
     """A cycle's progress until it has its receipt: lines of JSON, each with a `kind` and a `text`.
 
     The kinds are "text" from the model, a command's "output", a "tool" call and ocomb's own "note".
+    A mission that has not flown yet is followed through its wait.
     """
-    row = queen.history.find(id)
-    flight = queen.flights.get(row.id)
+    queue = queen.missions.queue
+    cycle = id if id in queue.open else queen.history.find(id).id
 
-    async def lines() -> Stream:
-        if flight:
+    async def steps() -> AsyncIterator[Step]:
+        told = ""
+        while (ticket := queue.open.get(cycle)) and not ticket.cycle:
+            changed = queue.changed
+            if told != ticket.waiting_for:
+                yield Step("note", f"waiting: {(told := ticket.waiting_for)}")
+            await changed.wait()
+        if flight := queen.flights.get(cycle):
             async for step in flight.follow():
-                yield msgspec.json.encode(step) + b"\n"
-        elif row.answer:
-            yield msgspec.json.encode(Step("text", row.answer)) + b"\n"
+                yield step
+        elif answer := queen.history.find(cycle).answer:
+            yield Step("text", answer)
 
-    return lines()
+    return (msgspec.json.encode(step) + b"\n" async for step in steps())
 
 
 @operation("Queen1")
 async def stop(queen: Queen, id: str) -> None:
-    """Cut a cycle short and wait for its receipt. What it had done is held."""
-    if flight := queen.flights.get(queen.history.find(id).id):
+    """Cut a cycle short, or drop a mission that waits, and wait for its receipt. Its work is held."""
+    if ticket := queen.missions.queue.open.get(id):
+        await queen.missions.cancel(ticket)
+    elif flight := queen.flights.get(queen.history.find(id).id):
         await flight.stop("the keeper stopped it")
         await flight.ended.wait()
 
@@ -144,8 +154,9 @@ async def stop(queen: Queen, id: str) -> None:
 async def _attend(
     queen: Queen, order: Order, options: RunOptions, stdio: tuple[int, ...], lifeline: int
 ) -> str:
-    await queen.unlocked()
-    _check_bee(queen, order.bee)
+    await queen.unlocked(widening=order.login or options.badges != MoreBadges() or options.auth == "policy")
+    if not queen.layout.bee_settings(order.bee).exists():
+        queen.settings.bee(order.bee)  # A misspelt bee has no cycle due. One with a broken seal has.
     if not stat.S_ISSOCK(os.fstat(lifeline).st_mode):
         raise BadInput("the lifeline is not a socket")
     if not all(stat.S_ISFIFO(mode := os.fstat(each).st_mode) or stat.S_ISCHR(mode) for each in stdio):
@@ -175,12 +186,6 @@ async def _hold_lifeline(queen: Queen, flight: Flight, lifeline: socket.socket) 
         await flight.ended.wait()
         listening.cancel()
         await asyncio.wait([listening])
-
-
-def _check_bee(queen: Queen, bee: str) -> None:
-    """A bee that is only misspelt has no cycle due. One whose seal is broken has, and stays home."""
-    if not queen.layout.bee_settings(bee).exists():
-        queen.settings.bee(bee)
 
 
 def _check_size(what: str, size: int) -> None:

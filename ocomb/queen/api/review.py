@@ -1,18 +1,15 @@
 """The keeper's side of a harvest: see it, approve it, reject it, land it early, undo it."""
 
 import asyncio
-import hashlib
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from ocomb.errors import BadInput, Conflict, NotFound, Refusal
 from ocomb.hive.layout import KEEPER
 from ocomb.propolis.honey import Change, Harvest, patch
-from ocomb.queen import cycle, harvests
+from ocomb.queen import cycle, harvests, waggle
 from ocomb.queen.api import Stream, operation
-from ocomb.queen.events import CycleEnded
 from ocomb.queen.history import LAST
 from ocomb.queen.inbox import SETTLERS, Answer, Item, settles
 from ocomb.queen.queen import Queen
@@ -53,6 +50,10 @@ async def diff(queen: Queen, id: str) -> Stream:
 
     From then on, Approve refuses if what is held is no longer what this showed.
     """
+    if id in queen.inbox and (kind := queen.inbox.find(id).kind) != harvests.KIND:
+        raise BadInput(
+            f"{id} is a {kind}, and changes no file", "`ocomb inbox` and `ocomb propolis taint` show it"
+        )
     row, honey = queen.history.find(id), queen.honey()
     shown: list[Harvest] = []
     if (flight := queen.flights.get(row.id)) and flight.stage:
@@ -117,18 +118,12 @@ async def undo(queen: Queen, id: str) -> str:
             f"nothing of cycle {row.id} has landed, or it is no longer kept", f"ocomb log {row.id}"
         )
     summary = f"undo {row.id}"
-    receipt = Receipt(
-        id=queen.history.new_id(),
-        bee=KEEPER,
-        instigators=(KEEPER,),
-        prompt_hash=hashlib.sha256(summary.encode()).hexdigest(),
-        started=time.time(),
-    )
+    receipt = Receipt.begun(queen.history.new_id(), KEEPER, (KEEPER,), summary.encode())
     async with queen.settling:
         queen.history.begin(receipt, summary)
         try:
             await queen.history.note_writes(await asyncio.to_thread(queen.honey().undo, row.id, receipt.id))
-            await harvests.account(queen, receipt, (), (), resumable=False)
+            await harvests.account(queen, receipt)
             receipt.status = "done"
             queen.history.add_entry(row.id, queen.audit.append("undo", row.id, by=receipt.id).offset)
             queen.history.update(row.id, harvest="held" if row.id in queen.inbox else "undone")
@@ -140,18 +135,20 @@ async def undo(queen: Queen, id: str) -> str:
             raise
         finally:
             await cycle.sign_off(queen, receipt)
-            queen.events.emit(CycleEnded(receipt.id, KEEPER, receipt.status))
     return receipt.id
 
 
 async def _answer(queen: Queen, id: str, answer: Answer) -> str:
-    await queen.unlocked()
+    await queen.unlocked(widening=answer.approved)
     item = queen.inbox.find(id)
     if id == LAST and answer.approved and not _was_shown(queen, item):
         shown = [other.id for other in queen.inbox.items() if _was_shown(queen, other)]
         if shown:
             raise Conflict(f"{item.id} has come in since you looked at {shown[-1]}", "approve one by its id")
-    return await SETTLERS[item.kind](queen, item, answer)
+    done = await SETTLERS[item.kind](queen, item, answer)
+    if item.kind == harvests.KIND and item.id not in queen.inbox:
+        await waggle.follow_harvest(queen, item, answer.approved)
+    return done
 
 
 def _was_shown(queen: Queen, item: Item) -> bool:

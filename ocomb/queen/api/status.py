@@ -37,6 +37,8 @@ async def status(queen: Queen) -> Status:
             warnings.append("seals are switched off, so altered instructions would fly")
     except Refusal as refusal:
         warnings.append(f"no bee flies: {refusal.message}: {refusal.hint}")
+    if queen.missions.paused:
+        warnings.append("paused: no mission flies until `ocomb queen resume`")
     if not queen.managed:
         warnings.append("no systemd user manager: every wall stands, but cgroup limits are not enforced")
     return Status(

@@ -39,7 +39,7 @@ async def vault_state(queen: Queen) -> VaultState:
 async def vault_unlock(queen: Queen, passphrase: Descriptor) -> None:
     """Open the vault. `passphrase` is read to its end, and is empty for the other kinds of key."""
     try:
-        await queen.unlocked(await _read(passphrase) or None)
+        await queen.unlocked(await read_secret(passphrase) or None)
     except Locked as refusal:
         queen.alert("note", "an attempt to unlock the vault failed", refusal.message)
         raise
@@ -56,16 +56,17 @@ async def vault_list(queen: Queen) -> list[str]:
 async def vault_set(queen: Queen, name: str, secret: Descriptor) -> None:
     """Store or replace a secret. `secret` is read to its end, and white space around it is dropped."""
     check_secret_name(name)
-    value = (await _read(secret)).strip()
-    await queen.unlocked()
+    value = (await read_secret(secret)).strip()
+    await queen.unlocked(widening=True)
     await asyncio.to_thread(queen.vault.set, name, value)
     await _record(queen, "vault-set", name=name)
+    queen.missions.dispatch()
 
 
 @operation("Propolis1")
 async def vault_remove(queen: Queen, name: str) -> None:
     """Forget a secret. Cycles in flight go on with the value that they started with."""
-    await queen.unlocked()
+    await queen.unlocked(widening=True)
     await asyncio.to_thread(queen.vault.remove, check_secret_name(name))
     await _record(queen, "vault-remove", name=name)
 
@@ -74,8 +75,8 @@ async def vault_remove(queen: Queen, name: str) -> None:
 async def vault_rotate(queen: Queen, kind: str, key_file: str, passphrase: Descriptor) -> VaultState:
     """Put the vault under a new key of that `kind`. Leave empty what that kind does not need."""
     source = source_named(kind, key_file, queen.honey().folder)
-    phrase = await _read(passphrase)
-    await queen.unlocked()
+    phrase = await read_secret(passphrase)
+    await queen.unlocked(widening=True)
     await asyncio.to_thread(queen.vault.rotate, source, phrase)
     await _record(queen, "vault-rotate", source=kind)
     return await vault_state(queen)
@@ -85,7 +86,7 @@ async def _record(queen: Queen, kind: str, **fields: str) -> None:
     await asyncio.to_thread(queen.audit.append, kind, "", True, **fields)
 
 
-async def _read(descriptor: Descriptor) -> str:
+async def read_secret(descriptor: Descriptor) -> str:
     def read() -> bytes:
         waiting, content = select.poll(), b""
         waiting.register(descriptor, select.POLLIN)

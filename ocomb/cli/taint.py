@@ -1,0 +1,41 @@
+"""`ocomb propolis taint` and `promote`."""
+
+import click
+
+from ocomb.cli.client import Hive, on_hive
+from ocomb.cli.inbox import approve, show_item
+from ocomb.cli.output import json_option, note, say, show_json
+from ocomb.errors import NotFound
+
+
+@click.command()
+@json_option
+@on_hive
+def taint(hive: Hive, as_json: bool) -> None:
+    """Show what public bees have made and waits for you: each proposal beside its raw evidence."""
+    goods = hive.call("Taint")
+    if as_json:
+        show_json(goods)
+        return
+    for each in goods:
+        show_item(each["item"])
+        for title in ("text", "evidence"):
+            if each[title]:
+                say(f"  {title}:", bold=True)
+                say("  | " + each[title].rstrip().replace("\n", "\n  | "))
+    note("\nocomb propolis promote ID, or ocomb reject ID" if goods else "Nothing tainted waits.", dim=True)
+
+
+@click.command()
+@click.argument("id")
+@click.argument("paths", nargs=-1)
+@on_hive
+@click.pass_context
+def promote(context: click.Context, hive: Hive, id: str, paths: tuple[str, ...]) -> None:
+    """Approve tainted goods, so that private bees may read them. Their origin stays on record."""
+    tainted = [each["item"]["id"] for each in hive.call("Taint")]
+    if id == "last" and tainted:
+        id = tainted[-1]
+    if not any(each.startswith(id) for each in tainted):
+        raise NotFound(f"nothing tainted called {id} waits", "ocomb propolis taint")
+    context.invoke(approve, hive=hive.layout.name, id=id, paths=paths)
