@@ -25,7 +25,7 @@ DEPENDENCY_FOLDERS = (
 )
 CACHE_FOLDERS = (
     "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache", ".coverage",
-    ".eslintcache",
+    ".eslintcache", "*.egg-info", "htmlcov", ".nyc_output",
 )
 # fmt: on
 

@@ -176,6 +176,7 @@ def _judge(
         vault_values=tuple(value.encode() for value in queen.vault.values()),
         gitleaks=flight.clearance.gitleaks,
         conflicts=tuple(honey.conflicts(harvest)),
+        landmarks=honey.landmarks(flight.settings.hide, flight.settings.landing.dependency_folders),
         cut_short=cut_short,
         toolchains=tuple(Path(path).expanduser() for path in flight.settings.toolchains),
     )
