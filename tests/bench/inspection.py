@@ -56,7 +56,7 @@ def measure(title, write, then="", rounds=5):
         subprocess.run(then, shell=True, cwd=layer, check=True)
         harvest, context = (
             stage.harvest(),
-            Context(CONTRACT, Landing(), folder, (os.urandom(20), os.urandom(20))),
+            Context(CONTRACT, Landing(), folder, {b".git"}, (os.urandom(20), os.urandom(20))),
         )
         assert not inspect(harvest, context).holds
         inspecting, copying = [], []

@@ -27,12 +27,12 @@ Objections = Iterator[tuple[str, Iterable[bytes]]]
 
 
 class Context(Struct, frozen=True):
-    """What the queen knows about a harvest. `toolchains` are those of the hive's settings."""
+    """What the queen knows about a harvest. `landmarks` are the honey's links and its `.git` entries."""
 
     contract: Contract
     landing: Landing
     honey: Path
-    landmarks: Set[bytes] = frozenset()
+    landmarks: Set[bytes]
     vault_values: tuple[bytes, ...] = ()
     gitleaks: bytes | None = None
     conflicts: tuple[bytes, ...] = ()
@@ -67,9 +67,7 @@ class Case(ExitStack):
     def landmarks(self) -> list[bytes]:
         """Each link and `.git` outside dependency folders, once the harvest has landed."""
         changed = {change.path: change.after for change in self.harvest.changes}
-        marks = {
-            path for path in links.landmarks(self.context.honey, self.dependencies) if path not in changed
-        }
+        marks = {path for path in self.context.landmarks if path not in changed}
         marks |= {
             path
             for path, entry in changed.items()
@@ -103,10 +101,10 @@ class Case(ExitStack):
         for top in (place, *ancestors(place), b""):
             if self.harvest.after.kind(join(top, b".git")):
                 folder = folders.git_folder_at(self.harvest.after, self.context.honey, join(top, b".git"))
-                if folder is None:
-                    return None
-                if self.harvest.after.kind(join(folder, b"commondir")):
+                if folder and self.harvest.after.kind(join(folder, b"commondir")):
                     folder = parent(parent(folder))
+                if folder is None or not folders.is_git_folder(self.harvest.after, folder):
+                    return None
                 changed = (each for each in self.repositories if each.folder == folder)
                 repository = next(changed, Repository(folder, {}, existed=True, exists=True))
                 return None if repository.misplaced else (top, self._history(repository))

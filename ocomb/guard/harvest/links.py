@@ -1,12 +1,9 @@
-"""Where links are and where they lead, worked out without following any."""
+"""Where links lead, worked out without following any."""
 
 import os
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ocomb.guard.harvest.globs import Names
 from ocomb.propolis.honey import View
 from ocomb.propolis.honey.tree import join
 
@@ -63,49 +60,3 @@ def resolve(view: View, honey: Path, path: bytes) -> Route:
                 ahead.append(read(view, inner))
     inside = here[: len(root)] == root
     return Route(b"/".join(here[len(root) :]) if inside else b"/" + b"/".join(here), tuple(links))
-
-
-class _Listing(NamedTuple):
-    stamp: tuple[int, int] | None
-    folders: tuple[bytes, ...]
-    landmarks: tuple[bytes, ...]
-
-
-_last_survey: dict[bytes, _Listing] = {}
-
-
-def landmarks(honey: Path, skipped: Names) -> Iterator[bytes]:
-    """Each link and each `.git` in the honey, outside the `skipped` folders.
-
-    A folder is listed again only if it has changed, so the cost is one lstat for each.
-    """
-    global _last_survey
-    survey: dict[bytes, _Listing] = {}
-    root, ahead = os.fsencode(honey), [b""]
-    while ahead:
-        folder = ahead.pop()
-        place = join(root, folder)
-        try:
-            listing = survey[place] = _list(place, folder, _last_survey.get(place))
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            continue
-        ahead += (each for each in listing.folders if not skipped.outermost(each))
-        yield from listing.landmarks
-    _last_survey = survey
-
-
-def _list(place: bytes, folder: bytes, known: _Listing | None) -> _Listing:
-    status = os.lstat(place)
-    stamp = (status.st_ino, status.st_ctime_ns)
-    if known and known.stamp == stamp:
-        return known
-    # A folder that changed just now could change again within one tick of its file system's clock.
-    settled = time.time() - status.st_ctime > 2
-    folders, marks = [], []
-    with os.scandir(place) as entries:
-        for entry in entries:
-            if entry.name == b".git" or entry.is_symlink():
-                marks.append(join(folder, entry.name))
-            elif entry.is_dir():
-                folders.append(join(folder, entry.name))
-    return _Listing(stamp if settled else None, tuple(folders), tuple(marks))
