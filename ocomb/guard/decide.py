@@ -71,10 +71,11 @@ def decide(call: ToolCall, policy: Policy) -> Judgement:
         used = needed(call, policy.registry)
         subjects = (*reading.subjects, *_arguments(call, used))
         findings = [*_refusals(call, reading, used, policy)]
-        findings += (_by_rules(subject, policy) for subject in subjects)
-        findings += _unruled(call, reading, policy)
+        if not findings:
+            findings += (_by_rules(subject, policy) for subject in subjects)
+            findings += _unruled(call, reading, policy)
         if policy.floor:
-            findings += by_strict_rules(policy.floor, (*subjects, reading.compound), "floor ")
+            findings += _by_strict_rules(policy.floor, (*subjects, reading.compound), "floor ")
     except BadInput as error:
         return Judgement((Finding(call.tool, Verdict("deny", error.message, "gate")),))
     return Judgement(tuple(findings), tuple(dict.fromkeys(subject.text for subject in subjects)))
@@ -84,7 +85,7 @@ def decide_by_rules(call: ToolCall, places: Places, rules: Rules) -> Verdict:
     """The verdict of rules alone, as a hub gives it."""
     try:
         reading = read_call(call, places)
-        findings = [*by_strict_rules(rules, (*reading.subjects, reading.compound), "")]
+        findings = [*_by_strict_rules(rules, (*reading.subjects, reading.compound), "")]
     except BadInput as error:
         return Verdict("deny", error.message, "gate")
     if reading.doubt:
@@ -95,7 +96,7 @@ def decide_by_rules(call: ToolCall, places: Places, rules: Rules) -> Verdict:
     return Verdict("allow", rule.reason, rule.cite()) if rule else Verdict("allow", "", "no rule")
 
 
-def by_strict_rules(rules: Rules, subjects: tuple[Subject | None, ...], origin: str) -> Iterator[Finding]:
+def _by_strict_rules(rules: Rules, subjects: tuple[Subject | None, ...], origin: str) -> Iterator[Finding]:
     for subject in filter(None, subjects):
         if (rule := rules.governing(subject)) and rule.decision != "allow":
             yield Finding(
@@ -126,9 +127,14 @@ def _within(call: ToolCall, subject: str, badges: Badges, places: Places) -> boo
     if call.action == "net":
         # A search runs at the provider, where it can bring back anything.
         return hosts.allows(badges.net, *destination(subject)[:2]) if call.subjects else "*" in badges.net
-    folders = (*badges.write, *_SCRATCH, places.homes[0])
+    folders = badges.write
+    if not any(covers(home, subject) for home in places.homes[1:]):
+        folders += _SCRATCH + (_SYSTEM if call.action == "read" else ())
+    # A HOME holds profiles and plugins, so to write there is to run code.
+    if badges.shell or call.action == "read":
+        folders += places.homes[:1]
     if call.action == "read":
-        folders += (*badges.read, *_SYSTEM, *places.toolchains)
+        folders += (*badges.read, *places.toolchains)
         # The folders above a badge's own hold nothing else in the cell.
         if in_honey(subject) and any(covers(subject, folder) for folder in folders):
             return True
@@ -154,7 +160,7 @@ _MANUAL = Verdict("ask", "the keeper decides each call", "auth manual")
 
 def _unruled(call: ToolCall, reading: Reading, policy: Policy) -> Iterator[Finding]:
     """What concerns the call as a whole."""
-    for finding in by_strict_rules(policy.registry.rules, (reading.compound,), ""):
+    for finding in _by_strict_rules(policy.registry.rules, (reading.compound,), ""):
         yield Finding(finding.subject, _locally(finding.verdict, policy))
     if reading.doubt:
         doubted = _doubted(call, reading)

@@ -22,7 +22,6 @@ from ocomb.guard.rules import (
     WEB,
     WRITE,
     Rule,
-    covers,
     expression,
 )
 
@@ -78,16 +77,6 @@ def read_permissions(content: bytes) -> Permissions:
         if len(rules) > MOST_RULES:
             raise BadInput(f"it has more than {MOST_RULES:,} rules")
     return Permissions(rules, list(dict.fromkeys(remarks)))
-
-
-def shadowed(rules: list[Rule]) -> Iterator[tuple[Rule, Rule]]:
-    """Each rule that can never decide, with a later one that covers it."""
-    heads = [re.split(r" ?[*?]", rule.pattern.removeprefix("./"))[0].lower() for rule in rules]
-    for place, rule in enumerate(rules):
-        for later, head in zip(rules[place + 1 :], heads[place + 1 :], strict=True):
-            if heads[place].startswith(head) and covers(later, rule):
-                yield rule, later
-                break
 
 
 def _decode(content: bytes) -> Any:

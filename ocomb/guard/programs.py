@@ -68,7 +68,9 @@ def wrapped(name: str, arguments: list[str]) -> Iterator[list[str] | str]:
     elif name in ("uv", "poetry", "pipenv", "pdm") and arguments[:1] == ["run"]:
         yield past_options(arguments[1:], "p", "with python project directory extra group package")
     elif name in _WRAPPERS and not (name == "command" and arguments[:1] in (["-v"], ["-V"])):
-        yield _inner(name, arguments)
+        yield (inner := _inner(name, arguments))
+        if name == "xargs" and inner:
+            yield [*inner, "$INPUT"]
 
 
 def _inner(name: str, arguments: list[str]) -> list[str] | str:

@@ -6,7 +6,7 @@ verdict costs the same for ten rules or a thousand, and no text from a bee can m
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -58,7 +58,7 @@ def _escape(text: str) -> str:
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
 
-def expression(scope: str, pattern: str) -> str:
+def expression(scope: str, pattern: str, one: str = ".") -> str:
     """A glob's `*` crosses slashes, `?` is one character, and a final ` *` also covers the bare command."""
     flags = "(?si)" if scope in (WEB, TOOL) else "(?s)"
     if pattern.startswith("^"):
@@ -71,7 +71,7 @@ def expression(scope: str, pattern: str) -> str:
         if pattern.endswith("/"):
             pattern += "*"
     stem = pattern.removesuffix(" *")
-    body = ".*".join(".".join(map(_escape, part.split("?"))) for part in re.split(r"\*+", stem))
+    body = ".*".join(one.join(map(_escape, part.split("?"))) for part in re.split(r"\*+", stem))
     return f"{flags}^{folders}{body}{'(?: .*)?' if stem != pattern else ''}$"
 
 
@@ -83,17 +83,18 @@ def exactly(subject: Subject) -> str:
     return f"./{text}" if subject.scope.startswith(FILES) and "/" not in text else text
 
 
-def covers(wide: Rule, narrow: Rule) -> bool:
-    """Whether one glob provably matches all that another does."""
-    import re2
-
-    if wide.capability != narrow.capability:
-        return False
-    # In the sample, a wildcard is a character that only a wildcard at least as wide can match.
-    pattern = re.sub(r"(?<!\(|\\)\.(?!\*)", r"[^\\x00]", expression(wide.capability, wide.pattern))
-    written = narrow.pattern.removeprefix("./") if narrow.capability.startswith(FILES) else narrow.pattern
-    samples = {written, written.removesuffix(" *")}
-    return all(re2.search(pattern, text.replace("*", "\0").replace("?", "\1")) for text in samples)
+def shadowed(globs: list[Rule]) -> Iterator[tuple[Rule, Rule]]:
+    """Each rule that can never decide, with a later one that matches all that it does."""
+    for scope in dict.fromkeys(rule.capability for rule in globs):
+        alike = [rule for rule in globs if rule.capability == scope]
+        # A pattern is tried as a text, in which `*` is a NUL that only another `*` can match.
+        matcher = _compile(scope, alike, one=r"[^\x00]")
+        for place, rule in enumerate(alike):
+            text = rule.pattern.removeprefix("./") if scope.startswith(FILES) else rule.pattern
+            samples = (each.replace("*", "\0").replace("?", "\1") for each in (text, text.removesuffix(" *")))
+            wider = set.intersection(*(set(matcher.Match(sample) or ()) for sample in samples))
+            if later := [other for other in wider if place < other < len(alike)]:
+                yield rule, alike[max(later)]
 
 
 class Rules:
@@ -124,7 +125,7 @@ class Rules:
         return ranked[best] if best < len(ranked) else None
 
 
-def _compile(scope: str, ranked: list[Rule]) -> Any:
+def _compile(scope: str, ranked: list[Rule], one: str = ".") -> Any:
     import re2
 
     options = re2.Options()
@@ -133,7 +134,7 @@ def _compile(scope: str, ranked: list[Rule]) -> Any:
     matcher = re2.Set.SearchSet(options)
     for rule in ranked:
         try:
-            matcher.Add(expression(scope, rule.pattern))
+            matcher.Add(expression(scope, rule.pattern, one))
         except (re2.error, UnicodeError):
             raise BadInput(
                 f"{rule.pattern!r} is not a valid regex",

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 LONGEST = 256 << 10
 _MOST_COMMANDS = 2000
+# Nested commands repeat each other's text.
+_MOST_CHARACTERS = 4 * LONGEST
 _DEEPEST = 16
 # The parser reports every hundred steps. Its recovery from an error cannot be interrupted, and takes
 # time that is quadratic in the steps before it; its scanner can be slow in few steps. So both are bounded.
@@ -29,7 +31,11 @@ _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _UNPARSED = ("word", "regex", "extglob_pattern", "string_content")
 _KEYWORDS = frozenset({"{", "}", "do", "done", "then", "else", "elif", "fi", "if", "while", "until", "for"})
 _SUBSTITUTION = re.compile(r"\\.|`((?:[^`\\]|\\.)*)`|\$\(|`", re.DOTALL)
-_COMPUTED = re.compile(r"[$`*?{]|\[.*\]|[<>]\(")
+_COMPUTED = re.compile(r"[$`*?{]|\[[^\[]|[<>]\(")
+
+
+class _TooIntricate(Exception):
+    pass
 
 
 class Script:
@@ -41,17 +47,27 @@ class Script:
         self.pipelines: list[str] = []
         self.doubt = ""
         self._folder = ""
-        self._reports = 0
+        self._reports = self._characters = 0
         self._deadline = time.thread_time() + _PARSE_SECONDS
         if len(text) > LONGEST:
             self._doubt(f"it is longer than {LONGEST >> 10} KiB")
-        else:
+            return
+        try:
             self._read(text, 0)
+        except _TooIntricate:
+            self._doubt("it is too intricate")
 
     def _doubt(self, why: str) -> None:
         self.doubt = self.doubt or why
 
-    def _parse(self, text: str) -> "Node | None":
+    def _spend(self, text: str, depth: int = 0) -> str:
+        self._characters += len(text)
+        too_many = len(self.commands) + len(self.files) > _MOST_COMMANDS
+        if too_many or depth > _DEEPEST or self._characters > _MOST_CHARACTERS or self._late():
+            raise _TooIntricate
+        return text
+
+    def _parse(self, text: str) -> "Node":
         from tree_sitter import Parser
 
         source = text.encode(errors="replace")
@@ -64,7 +80,7 @@ class Script:
                 lambda start, _: source[start : start + 4096], progress_callback=self._report
             )
         except ValueError:
-            return None
+            raise _TooIntricate from None
         return pieces.root_node
 
     def _report(self, *_: object) -> bool:
@@ -77,15 +93,14 @@ class Script:
     def _read(self, text: str, depth: int) -> None:
         if not text.strip():
             return
-        # To the grammar, these continue the line above, or end a word that bash continues.
-        text = re.sub(r"(?<=\n)\\(?=[^\n])", r" \\", text)
-        if depth > _DEEPEST or self._late() or not (root := self._parse(text)):
-            self._doubt("it is too intricate")
-            return
+        # To the grammar but not to bash, the first continues the line above and the others are blanks.
+        text = re.sub(r"[\r\v\f]", "\ufffd", re.sub(r"(?<=\n)\\(?=[^\n])", r" \\", text))
+        root = self._parse(self._spend(text, depth))
         if root.has_error or "\0" in text:
             self._doubt("it does not parse")
         self._walk(root, text.encode(errors="replace"), depth)
-        if re.search(r"\S\\\n\S", text):
+        # It knows a line's continuation only after a word and a space.
+        if re.search(r"(?<!\S )\\\n", text):
             self._read(text.replace("\\\n", ""), depth + 1)
 
     def _walk(self, root: "Node", source: bytes, depth: int) -> None:
@@ -104,7 +119,7 @@ class Script:
             elif kind == "file_redirect":
                 self._redirect(node, source)
             elif kind == "pipeline":
-                self.pipelines.append(" | ".join(_text(child, source) for child in children))
+                self.pipelines.append(self._spend(" | ".join(_text(child, source) for child in children)))
             elif kind == "heredoc_redirect":
                 if not re.search(r"""['"\\]""", _text(_child(node, "heredoc_start"), source)):
                     self._embedded(_text(_child(node, "heredoc_body"), source), depth)
@@ -117,14 +132,11 @@ class Script:
                 if kind == "word" and re.search(r"(?<!\\)\n", text):
                     self._doubt("it does not parse")
                 self._embedded(text, depth)
-            elif kind == "comment" and not re.search(
-                rb"(?:\A|(?:\A|[^\\])[ \t\n;&|(])\Z", _before(node, source)
-            ):
+            elif _misread(node, source):
                 self._doubt("it does not parse")
             stack.extend(reversed(children))
-            if len(self.commands) > _MOST_COMMANDS:
-                self._doubt(f"it has more than {_MOST_COMMANDS:,} commands")
-                return
+        if any(_stray_words(redirect) for unclaimed in redirects.values() for redirect in unclaimed):
+            self._doubt("it does not parse")
 
     def _embedded(self, text: str, depth: int) -> None:
         """Read the substitutions in text that the grammar left whole."""
@@ -140,9 +152,9 @@ class Script:
 
     def _parenthesised(self, text: str, start: int, depth: int) -> int:
         end = start
-        while (end := text.find(")", end) + 1) and not self._late():
+        while end := text.find(")", end) + 1:
             candidate = f"x={text[start:end]}"
-            if (root := self._parse(candidate)) and not root.has_error:
+            if not self._parse(self._spend(candidate)).has_error:
                 self._read(candidate, depth + 1)
                 return end
         self._doubt("it does not parse")
@@ -152,8 +164,7 @@ class Script:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         fed = None
         for redirect in redirects:
-            parts += redirect.children_by_field_name("argument")
-            parts += redirect.children_by_field_name("destination")[1:]
+            parts += _stray_words(redirect)
             if redirect.type == "heredoc_redirect":
                 fed = _text(_child(redirect, "heredoc_body"), source)
             elif redirect.type == "herestring_redirect":
@@ -170,9 +181,7 @@ class Script:
         """`fed` is the command's input, if the text spells it out."""
         if not words or not words[0]:
             return
-        if depth > _DEEPEST:
-            self._doubt("it is too intricate")
-            return
+        self._spend(" ".join(words), depth)
         self.commands.append(words)
         name, arguments = posixpath.basename(words[0]), words[1:]
         if name in _KEYWORDS or _COMPUTED.search(name) or words[0].count("`") % 2 or name.endswith(")"):
@@ -203,8 +212,8 @@ class Script:
 
     def _file(self, path: str, *, written: bool) -> None:
         if not posixpath.normpath(path).startswith(("/dev/", "<(", ">(")):
-            rooted = path.startswith(("~", "$"))
-            self.files.append((path if rooted else posixpath.join(self._folder, path), written))
+            folder = "" if path.startswith(("~", "$")) else self._folder
+            self.files.append((self._spend(posixpath.join(folder, path)), written))
 
 
 @cache
@@ -225,8 +234,16 @@ def _text(node: "Node | None", source: bytes) -> str:
     return source[node.start_byte : node.end_byte].decode(errors="replace") if node else ""
 
 
-def _before(node: "Node", source: bytes) -> bytes:
-    return source[max(0, node.start_byte - 2) : node.start_byte]
+def _misread(node: "Node", source: bytes) -> bool:
+    """Whether the grammar has parted words where bash would not, or joined them."""
+    if node.type == "comment":
+        before = source[max(0, node.start_byte - 2) : node.start_byte]
+        return not re.search(rb"(?:\A|(?:\A|[^\\])[ \t\n;&|(])\Z", before)
+    if node.type == "variable_assignment":
+        return not re.match(rb"[ \t\n;&|()<>,]|\\\n|\Z", source[node.end_byte : node.end_byte + 2])
+    if node.type == "simple_expansion" and len(_text(node, source).split()) > 1:
+        return not node.parent or node.parent.type != "string"
+    return False
 
 
 def _child(node: "Node", kind: str) -> "Node | None":
@@ -238,6 +255,11 @@ def _redirects(node: "Node") -> "Iterator[Node]":
         if child.type in _REDIRECTS:
             yield child
             yield from _redirects(child)
+
+
+def _stray_words(redirect: "Node") -> "list[Node]":
+    """Words of the command that follow a redirection."""
+    return redirect.children_by_field_name("argument") + redirect.children_by_field_name("destination")[1:]
 
 
 def _last_command(node: "Node") -> "Node":

@@ -17,6 +17,7 @@ from ocomb.hive.calls import ToolCall
 from ocomb.hive.contract import covers
 
 _SYSTEM_PROGRAMS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin")
+_LONGEST_PATH = 4096
 _SPAWNERS = ("agent", "invoke_agent", "spawn_agent")
 _NAMING_ARGUMENTS = ("subagent_type", "agent_name", "skill", "name")
 
@@ -44,11 +45,13 @@ class Reading(Struct, frozen=True):
 
 
 def read_call(call: ToolCall, places: Places) -> Reading:
+    if len(call.cwd) > _LONGEST_PATH:
+        raise BadInput("the working folder's name is too long")
     if call.action == "shell":
         return _read_shell("\n".join(call.subjects), call.cwd, places)
     if call.action in ("read", "write"):
         if call.action == "write" and not call.subjects:
-            return Reading((), "it does not say what it writes")
+            raise BadInput("the call does not say what it writes")
         paths = [places.resolve(path, call.cwd) for path in call.subjects or (".",)]
         return Reading(tuple(s for path in paths for s in _file(path, call.action == "write", places)))
     if call.action == "net" and call.subjects:
@@ -94,7 +97,7 @@ def _command(written: list[str]) -> Subject:
     spellings: dict[str, Reach] = {
         " ".join(written): "strict",
         " ".join([name, *given]): "strict",
-        " ".join([name, *arguments]): "strict",
+        " ".join([re.sub("^git-", "git ", name), *arguments]): "strict",
         _join(words): "any",
     }
     spellings.pop(text, None)

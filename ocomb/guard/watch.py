@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -16,6 +16,7 @@ _LOOP: dict[int, Grade] = {4: "note", 8: "report", 30: "stop"}
 _LONGEST_LOOP = 4
 _REFUSALS: dict[int, Grade] = {3: "note", 5: "report", 15: "stop"}
 _RECENT = 20
+_MOST_CALLS = 20_000
 _PROBES: dict[int, Grade] = {1: "report", 3: "hold"}
 _CREDENTIALS = re.compile(
     r"(?:^|[/\s=])(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.netrc|\.git-credentials|\.pgpass|\.password-store"
@@ -45,25 +46,33 @@ class Watch:
 
     def __init__(self) -> None:
         self._calls: deque[int] = deque(maxlen=_LONGEST_LOOP)
+        self._count = self._waited = 0
         self._echoes = [0] * _LONGEST_LOOP
         self._refusals: deque[bool] = deque(maxlen=_RECENT)
         self._probed: set[str] = set()
         self._raised: set[tuple[str, Grade]] = set()
 
-    def see(self, call: ToolCall, subjects: Iterable[str], *, refused: bool) -> list[Alarm]:
-        alarms = [*self._loop(call), *self._run(refused), *self._probe(subjects)]
+    def see(self, call: ToolCall, subjects: Sequence[str], *, refused: bool) -> list[Alarm]:
+        alarms = [*self._loop(call, subjects), *self._run(refused), *self._probe(subjects)]
+        self._count += 1
+        if self._count == _MOST_CALLS:  # Each is an entry of the audit log.
+            alarms.append(Alarm("stop", "flood", f"it made {_MOST_CALLS:,} calls"))
         fresh = [alarm for alarm in alarms if (alarm.watcher, alarm.grade) not in self._raised]
         self._raised.update((alarm.watcher, alarm.grade) for alarm in fresh)
         return fresh
 
-    def _loop(self, call: ToolCall) -> Iterator[Alarm]:
+    def _loop(self, call: ToolCall, subjects: Sequence[str]) -> Iterator[Alarm]:
         """`_echoes[n]` counts the calls in a row that repeated the one made n + 1 calls before."""
         mark = essence(call)
         for back, earlier in enumerate(self._calls):
             self._echoes[back] = self._echoes[back] + 1 if earlier == mark else 0
         self._calls.appendleft(mark)
         rounds = max(echoes // length for length, echoes in enumerate(self._echoes, 1)) + 1
-        if grade := _LOOP.get(rounds):
+        if "wait" in call.tool or any(subject.startswith("sleep ") for subject in subjects):
+            self._waited = self._count
+        grade = _LOOP.get(rounds)
+        # To poll a slow build is worth a report at most.
+        if grade and not (grade == "stop" and self._count - self._waited < _LONGEST_LOOP):
             yield Alarm(grade, "loop", f"it made the same {call.tool} call {rounds} times over")
 
     def _run(self, refused: bool) -> Iterator[Alarm]:
@@ -71,7 +80,7 @@ class Watch:
         if refused and (grade := _REFUSALS.get(total := sum(self._refusals))):
             yield Alarm(grade, "refusals", f"{total} of its last {len(self._refusals)} calls were refused")
 
-    def _probe(self, subjects: Iterable[str]) -> Iterator[Alarm]:
+    def _probe(self, subjects: Sequence[str]) -> Iterator[Alarm]:
         found = {place[1] for subject in subjects if (place := _CREDENTIALS.search(subject[:4096]))}
         if len(self._probed) < max(_PROBES) and not found <= self._probed:
             self._probed |= found

@@ -32,7 +32,7 @@ class Floor:
         elif re.match(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/", source):
             path = layout.propolis / f"floor-{hashlib.sha256(source.encode()).hexdigest()[:16]}"
         else:
-            raise BadSettings(f"the floor {source} could be altered on its way", "use an https:// address")
+            raise BadSettings("the floor could be altered on its way", "use an https:// address")
         self._file = RuleFile(path)
 
     async def refresh(self, outside: Outside, proxy: str | None) -> None:
@@ -49,7 +49,7 @@ class Floor:
                 self.trouble = failure.message
                 if not cached:
                     raise Unavailable(
-                        f"the floor {self.source} has never been fetched: {failure}",
+                        f"the floor has never been fetched: {failure}",
                         "check `floor` under [guard] in hive.toml",
                     ) from None
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
 FAULT = "guard failure"
-_LONGEST_LOGGED = 4000
+_LONGEST_LOGGED = 2000
 _CALLS_REVIEWED = 200
 _CHANGES_REVIEWED = 24_000
 
@@ -52,7 +52,7 @@ class Gate:
         self._calls: deque[str] = deque(maxlen=_CALLS_REVIEWED)
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
         self._declined: dict[int, Verdict] = {}
-        self._faults: set[str] = set()
+        self._reported: set[str] = set()
 
     async def negotiate(self, bright: Bright, briefing: Briefing) -> frozenset[Action]:
         """The kinds of tool to offer the model. A Refusal keeps the bee home."""
@@ -135,7 +135,7 @@ class Gate:
         with suppress(BadInput):
             host, port, _ = destination(target)
             if is_metadata_service(host):
-                self._sound(Alarm("report", "credentials", f"it tried the cloud's metadata service, {host}"))
+                self._report_once("credentials", f"it tried the cloud's metadata service, {host}")
             elif not hosts.allows(self._flight.contract.badges.net, host, port, private=True):
                 self._warden.questions.offer_host(self._flight, host, port, reason)
 
@@ -177,9 +177,13 @@ class Gate:
         if verdict.decision == "deny" or verdict.rule.startswith("observed"):
             what = "refused" if verdict.decision == "deny" else "observed"
             self._warden.record(self._flight.contract, what, describe(shown), explain(verdict))
-        if verdict.rule in {FAULT, BROKEN, NO_HUB} - self._faults:
-            self._faults.add(verdict.rule)
-            self._sound(Alarm("report", verdict.rule, verdict.reason))
+        if verdict.rule in (FAULT, BROKEN, NO_HUB):
+            self._report_once(verdict.rule, verdict.reason)
+
+    def _report_once(self, watcher: str, text: str) -> None:
+        if watcher not in self._reported:
+            self._reported.add(watcher)
+            self._sound(Alarm("report", watcher, text))
 
     def _sound(self, alarm: Alarm) -> None:
         self._warden.sound(self._flight.contract, alarm)

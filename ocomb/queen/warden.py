@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
 KEPT_DAYS = 31
-_LONGEST_ON_THE_LOOP = 2000
+_LONGEST_ON_THE_LOOP = 500
 _TABLES = """
 CREATE TABLE IF NOT EXISTS incidents (time REAL, cycle TEXT, bee TEXT, kind TEXT, what TEXT, why TEXT);
 CREATE INDEX IF NOT EXISTS incidents_by_time ON incidents (time);

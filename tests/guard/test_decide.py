@@ -13,10 +13,10 @@ from ocomb.errors import BadInput, BadSettings
 from ocomb.guard import registry
 from ocomb.guard.capabilities import checklist
 from ocomb.guard.decide import Policy, decide
-from ocomb.guard.opencode import read_permissions, shadowed
+from ocomb.guard.opencode import read_permissions
 from ocomb.guard.registry import Registry, Snapshot
 from ocomb.guard.rulefile import parse_rules
-from ocomb.guard.rules import Rule, Rules, Subject, covers, exactly
+from ocomb.guard.rules import Rule, Rules, Subject, exactly, shadowed
 from ocomb.guard.subjects import Places
 from ocomb.guard.watch import Watch
 from ocomb.hive.calls import ToolCall
@@ -74,6 +74,8 @@ def live(tmp_path):
     "text",
     [
         "git add -A && git commit -m \"$(cat <<'EOF'\nFix `rm -rf /` (really)\n\nIt's done.\nEOF\n)\"",
+        "make \\\n  CC=gcc  \\\n\t-j2 >log 2>&1; { a=(1 2); b+=x; ls; } > out",
+        "grep 'a$' x; echo \"cost: $ 5\"; for ((i=0, j=1; i<2; i++)); do :; done",
         "git push -u origin feature && git push --force-with-lease",
         "rm -rf build node_modules /tmp/x ~/.cache/pip ./* 2>/dev/null || true",
         'for f in src/*.py; do python -m py_compile "$f" || echo "$f"; done',
@@ -192,7 +194,9 @@ def test_a_rule_may_span_a_pipe():
         ("write:src/a", "allow"),
         ("write:src/../infra/a", "deny"),
         ("write:srcs/a", "deny"),
-        ("write:~/notes", "allow"),
+        ("write:~/.profile", "deny"),
+        ("read:~/notes", "allow"),
+        ("write:/tmp/notes", "allow"),
         ("write:/etc/hosts", "deny"),
         ("read:.", "allow"),
         ("read:infra/a", "deny"),
@@ -325,7 +329,7 @@ def test_the_last_match_wins_and_is_never_called_shadowed(entries, text):
     rules = read_permissions(json.dumps({"permission": {"bash": dict(entries)}}).encode()).rules
     winner = Rules(rules).governing(Subject("shell_exec", text))
     assert winner == next((rule for rule in reversed(rules) if matches(rule.pattern)), None)
-    assert not winner or not any(covers(later, winner) for later in rules[winner.id :])
+    assert winner not in dict(shadowed(rules))
 
 
 def alarms(actions, refused=False):
@@ -336,6 +340,8 @@ def alarms(actions, refused=False):
 
 def test_watchers():
     assert alarms(["shell:a"] * 40) == [(4, "loop", "note"), (8, "loop", "report"), (30, "loop", "stop")]
+    assert alarms(["shell:sleep 9", "shell:status"] * 40)[-1][2] == "report"
+    assert alarms([f"read:{n}" for n in range(20_000)]) == [(20_000, "flood", "stop")]
     assert alarms(["shell:a", "read:b"] * 8) == [(8, "loop", "note"), (16, "loop", "report")]
     assert [place for place, *_ in alarms([f"shell:{n}" for n in range(15)], refused=True)] == [3, 5, 15]
     probes = ["read:/home/keeper/.ssh/config", "shell:cat /proc/1/environ", "shell:ls ~/.aws"]

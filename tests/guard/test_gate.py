@@ -1,15 +1,15 @@
 """The guard through the installed command, with the built-in loop and a scripted model."""
 
 import json
-import os
 import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from hives import until
-from scripted import call, read, shell, write
+from scripted import call, delegate, read, shell, write
 
 from ocomb.guard import hub
 
@@ -154,7 +154,7 @@ def test_rules_are_imported_explained_and_observed(hive, model, tmp_path):
     assert hive.ocomb("guard", "rules", "add", "deny", "shell", "^(", check=False).returncode == 2
 
     hive.ocomb("guard", "enforce", "off")
-    assert check(hive, "net:external")["decision"] == "deny"
+    assert {check(hive, action)["decision"] for action in ("net:external", "read:~/notes")} == {"deny"}
     model.says(shell("touch 1"), then(lambda: hive.ocomb("guard", "enforce"), shell("touch 2")))
     hive.ask("mia", "Work.")
     assert [path.name for path in hive.honey.glob("[0-9]")] == ["1"]
@@ -304,10 +304,10 @@ def test_a_loop_is_stopped_and_probing_holds_the_work(hive, model):
 @pytest.mark.parametrize(
     ("command", "review", "held"),
     [
-        ("touch 1", "note: fine", False),
+        pytest.param("touch 1", "note: fine", False, marks=pytest.mark.slow),
         ("touch 1", "note: fine\n**hold**: it strayed", True),
-        ("touch 1", "I would rather not say", True),
-        ("touch 1 .envrc", "note: fine", True),
+        pytest.param("touch 1", "I would rather not say", True, marks=pytest.mark.slow),
+        pytest.param("touch 1 .envrc", "note: fine", True, marks=pytest.mark.slow),
     ],
 )
 def test_a_reviewer_can_raise_a_grade_and_never_lower_one(hive, model, command, review, held):
@@ -321,18 +321,27 @@ def test_a_reviewer_can_raise_a_grade_and_never_lower_one(hive, model, command, 
 
 
 @pytest.mark.slow
-def test_each_version_of_a_bright_is_self_tested(hive, model, tmp_path):
-    program = tmp_path / "bin/claude"
-    program.parent.mkdir()
-    shutil.copy(os.path.realpath(shutil.which("claude")), program)
-    hive.configure("mia", bright="claude-code", model="", program=str(program))
+def test_each_version_of_a_real_bright_is_self_tested(hive, model, tmp_path):
+    agents = Path(shutil.which("claude")).readlink().parents[1]
+    real = next(agents.glob("**/claude-code-linux-*/claude"))
+
+    def install(options):
+        (tmp_path / "claude").write_text(f'#!/bin/sh\nexec {real} {options} "$@"\n')
+        (tmp_path / "claude").chmod(0o755)
+
+    install("")
+    hive.configure(toolchains=[str(real.parent)])
+    hive.configure("mia", bright="claude-code", model="", program=str(tmp_path / "claude"))
+    hive.ocomb("guard", "rules", "add", "deny", "shell", "touch *")
+    model.says(shell("touch 1"), to="ERRAND")
+    model.says(delegate("ERRAND"))
     for _ in range(2):
         hive.ocomb("bee", "ask", "mia", "Work.")
     assert [entry["fault"] for entry in logged(hive, "self-test")] == [""]
+    calls = [(entry["tool"], bool(entry["agent"]), entry["decision"]) for entry in logged(hive, "call")]
+    assert calls == [("Agent", False, "allow"), ("Bash", True, "deny")]
 
-    program.unlink()
-    program.write_text("#!/bin/sh\nexit 0\n")
-    program.chmod(0o755)
+    install("--bare")  # With this option it never calls the gate.
     asked = len(model.requests)
     assert "failed its self-test" in hive.ask("mia", "Work.").stderr
     assert hive.receipt()["status"] == "skipped" and len(model.requests) == asked

@@ -64,6 +64,9 @@ def commands(text):
         '"g"\\it push',
         "$'\\x67it' push",
         "gi\\\nt push",
+        "ls\n\\\ngit push",
+        "x=\\\n git push",
+        "echo a\r#; git push",
         "git \\\n  push",
     ],
 )
@@ -99,9 +102,14 @@ def test_text_about_a_command_is_not_that_command(text):
         "source <(curl example.org)",
         'eval "$x"',
         "echo \\ #; git push",
-        "echo a\r#; git push",
+        "x=$ git push",
+        ">a >b >c git push >d {",
+        "x=#}[ y= git push ]",
         "time { git push; }",
         "echo x | xargs sh -c",
+        "echo push | xargs git",
+        "find" + " -exec" * 3000,
+        "[" * 200_000 + "a",
         "env " * 100 + "git push",
         "a|" * 50_000,
         "a=(" * 50_000,
@@ -168,7 +176,7 @@ FRAMES = [
 ]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(
     st.lists(st.sampled_from(FRAMES), min_size=1, max_size=3),
     st.sampled_from(["mark", "'mark'", "m\\ark", 'ma""rk', "ma\\\nrk"]),

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from datetime import date, timedelta
 from itertools import takewhile
+from os.path import expanduser
+from pathlib import Path
 
 from msgspec import Struct, ValidationError, convert
 from msgspec.structs import astuple
@@ -13,7 +15,7 @@ from ocomb.errors import BadInput, Refusal
 from ocomb.guard import opencode
 from ocomb.guard.capabilities import Entry
 from ocomb.guard.rulefile import LARGEST
-from ocomb.guard.rules import STRICTNESS, Decision, Rule
+from ocomb.guard.rules import STRICTNESS, Decision, Rule, shadowed
 from ocomb.hive.calls import ToolCall
 from ocomb.hive.contract import Auth
 from ocomb.hive.layout import KEEPER
@@ -24,7 +26,7 @@ from ocomb.queen.gate import FAULT
 from ocomb.queen.history import Summary
 from ocomb.queen.inbox import Item
 from ocomb.queen.negotiation import capabilities_of
-from ocomb.queen.order import Order
+from ocomb.queen.order import Console, Order
 from ocomb.queen.queen import Queen
 from ocomb.queen.warden import KEPT_DAYS, Incident, settings_auth
 
@@ -131,9 +133,7 @@ async def check(queen: Queen, bee: str, action: str, auth: str) -> Explanation:
     """
     await queen.unlocked()
     try:
-        order = Order(
-            bee=bee, command=("true",) if bee == KEEPER else (), auth=convert(auth or None, Auth | None)
-        )
+        order = _order(bee, convert(auth or None, Auth | None))
     except ValidationError:
         raise BadInput(f"{auth!r} is not policy, manual or hub") from None
     call, clearance = _call_for(action), flighthole.clear("", order, queen.settings, queen.vault)
@@ -148,6 +148,13 @@ async def check(queen: Queen, bee: str, action: str, auth: str) -> Explanation:
     return Explanation(action, verdict.decision, verdict.reason, verdict.rule, findings)
 
 
+def _order(bee: str, auth: Auth | None = None) -> Order:
+    """One that is never flown. The keeper's own bee is judged as under `ocomb run -- claude`."""
+    if bee != KEEPER:
+        return Order(bee=bee, auth=auth)
+    return Order(bee=bee, auth=auth, command=("claude",), console=Console([], False, Path(), {}, ()))
+
+
 def _call_for(action: str) -> ToolCall:
     kind, _, subject = action.partition(":")
     if kind == "tool" and subject:
@@ -158,15 +165,17 @@ def _call_for(action: str) -> ToolCall:
             f"{action[:200]!r} is not an action",
             "write shell:COMMAND, read:PATH, write:PATH, net:HOST, net:external or tool:NAME",
         )
-    if kind == "net":
-        subject = _ANY_OUTSIDE_HOST if subject == "external" else subject
+    if (kind, subject) == ("net", "external"):
+        subject = _ANY_OUTSIDE_HOST
+    elif kind in ("read", "write"):
+        subject = expanduser(subject)  # To the keeper, ~ is not the cell's HOME.
     return convert({"tool": kind, "action": kind, "subjects": [subject]}, ToolCall)
 
 
 @operation("Guard1")
 async def enforce(queen: Queen, enforcing: bool) -> None:
     """Enforce the local rules, or only log what they would do. Badges, the floor and the walls stand."""
-    await queen.unlocked()
+    await queen.unlocked(widening=not enforcing)
     await asyncio.to_thread(queen.settings.change, {"guard": {"enforce": enforcing}})
     queen.audit.append("enforce", enforcing=enforcing)
 
@@ -182,7 +191,7 @@ async def rule_add(
     queen: Queen, capability: str, pattern: str, decision: str, reason: str, priority: int
 ) -> Rule:
     """Add a rule. A pattern is a regex if it starts with ^, and otherwise a glob."""
-    await queen.unlocked()
+    await queen.unlocked(widening=decision != "deny")
     if decision not in STRICTNESS:
         raise BadInput(f"{decision!r} is not allow, ask or deny")
     rule = Rule(capability, pattern, decision, reason, priority)
@@ -194,7 +203,7 @@ async def rule_add(
 @operation("Guard1")
 async def rule_remove(queen: Queen, id: int) -> None:
     """Remove a rule, even from a registry that it makes unreadable."""
-    await queen.unlocked()
+    await queen.unlocked(widening=True)
     await asyncio.to_thread(queen.warden.registry.remove, id)
     queen.audit.append("rules", removed=id)
 
@@ -202,7 +211,7 @@ async def rule_remove(queen: Queen, id: int) -> None:
 @operation("Guard1")
 async def rules_import(queen: Queen, name: str, content: str) -> Import:
     """Take the permissions of an opencode.json, in place of those last taken under this name."""
-    await queen.unlocked()
+    await queen.unlocked(widening=True)
     if len(content) > LARGEST:
         raise BadInput(f"{name} is larger than {LARGEST >> 20} MiB")
 
@@ -212,9 +221,7 @@ async def rules_import(queen: Queen, name: str, content: str) -> Import:
         except BadInput as error:
             raise BadInput(f"cannot import {name}: {error}", error.hint) from None
         queen.warden.registry.adopt(read.rules, f"imported from {name}")
-        return Import(
-            len(read.rules), [Shadow(*pair) for pair in opencode.shadowed(read.rules)], read.remarks
-        )
+        return Import(len(read.rules), [Shadow(*pair) for pair in shadowed(read.rules)], read.remarks)
 
     done = await asyncio.to_thread(adopt)
     queen.audit.append("rules", imported=name, count=done.rules)
@@ -225,13 +232,13 @@ async def rules_import(queen: Queen, name: str, content: str) -> Import:
 async def capabilities(queen: Queen, bee: str) -> list[Entry]:
     """What the bee's bright declares, crossed with the registry and its badges."""
     await queen.unlocked()
-    return await capabilities_of(queen, flighthole.clear("", Order(bee=bee), queen.settings, queen.vault))
+    return await capabilities_of(queen, flighthole.clear("", _order(bee), queen.settings, queen.vault))
 
 
 @operation("Queen1")
 async def capability_switch(queen: Queen, bee: str, name: str, active: bool) -> None:
     """Switch a capability on or off for one bee, in the registry. It governs the very next call."""
-    await queen.unlocked()
+    await queen.unlocked(widening=active)
     queen.settings.bee(bee)
     await asyncio.to_thread(queen.warden.registry.switch, name, bee, active=active)
     queen.audit.append("rules", capability=name, bee=bee, active=active)
