@@ -16,13 +16,10 @@ from subprocess import DEVNULL, PIPE
 import sdnotify
 
 from ocomb import dbusnext, processes
-from ocomb.bus import notifications
-from ocomb.bus.service import Service
-from ocomb.daemon.insomnia import Insomnia
 from ocomb.daemon.journal import Journal
+from ocomb.daemon.pin import pinned
 from ocomb.errors import BadSettings, Conflict, Refusal, Unavailable
 from ocomb.hive.layout import Layout, has_user_manager, hives_folder
-from ocomb.queen.queen import Queen
 
 PR_SET_DUMPABLE = 4
 MAX_DESCRIPTORS = 65_536
@@ -37,6 +34,7 @@ def main() -> int:
     try:
         with ExitStack() as stack:
             stack.enter_context(_sole_daemon(layout))
+            stack.enter_context(pinned(layout))
             address = None if has_user_manager() else stack.enter_context(_private_bus(layout))
             asyncio.run(_serve(layout, address, manager, journal))
     except Refusal as refusal:
@@ -49,6 +47,12 @@ def main() -> int:
 async def _serve(
     layout: Layout, address: str | None, manager: sdnotify.SystemdNotifier, journal: Journal
 ) -> None:
+    # Only now, so that they come from the pinned copy.
+    from ocomb.bus import notifications
+    from ocomb.bus.service import Service
+    from ocomb.daemon.insomnia import Insomnia
+    from ocomb.queen.queen import Queen
+
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
