@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from ocomb.brights.bright import INCELL, Bright
 from ocomb.hive.contract import BrightName
@@ -34,6 +34,6 @@ def named(name: BrightName) -> Bright:
 
 
 def recognise(argv: Sequence[str]) -> Bright | None:
-    """The bright whose own command `argv` is."""
-    name = _COMMANDS.get(PurePath(argv[0]).name) if argv else None
+    """The bright whose own command `argv` is. A path names some other program than the one we would find."""
+    name = _COMMANDS.get(argv[0]) if argv else None
     return named(name) if name else None

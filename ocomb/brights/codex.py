@@ -80,7 +80,6 @@ class Codex(VendorCli):
             "sandbox_mode": "danger-full-access",
             "web_search": "disabled",
             "check_for_update_on_startup": False,
-            "tui": {"show_tooltips": False},
             "analytics": {"enabled": False},
             "feedback": {"enabled": False},
             "features": features,

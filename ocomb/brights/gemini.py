@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ocomb.brights.bright import GIVEN, Briefing, Count, Host, Outcome, Session, ToolTable, Usage
+from ocomb.brights.bright import GIVEN, Briefing, Count, Host, Launch, Outcome, Session, ToolTable, Usage
 from ocomb.brights.lines import LONGEST_ANSWER, events
 from ocomb.brights.programs import Install
 from ocomb.brights.vendor import HOOK_SECONDS, Course, Json, Setup, VendorCli, mcp_servers, mcp_table
@@ -58,6 +58,17 @@ class Gemini(VendorCli):
         instructions=".gemini/OCOMB.md",
         shell_tool=("run_shell_command", "command"),
     )
+
+    def launch(self, briefing: Briefing) -> Launch:
+        # It would take @word for a file, and read it without asking the gate.
+        if "@" in briefing.prompt + briefing.history:
+            briefing = replace(
+                briefing,
+                prompt=briefing.prompt.replace("@", r"\@"),
+                history=briefing.history.replace("@", r"\@"),
+                instructions=f"{briefing.instructions}\n\nIn the user's messages, \\@ stands for @.",
+            )
+        return super().launch(briefing)
 
     def setup(self, briefing: Briefing, *, attended: bool) -> Setup:
         login = briefing.settings.login

@@ -72,8 +72,10 @@ def _feed(descriptor: int, prompt: str, greeting: object, begun: threading.Event
         if not greeting:
             cli.write(prompt.encode())
             return
+        # Without `client_composed`, a file named as @path is read, and no gate is asked.
+        message = {"role": "user", "content": prompt}
         cli.write(daemon.encode(greeting))
-        cli.write(daemon.encode({"type": "user", "message": {"role": "user", "content": prompt}}))
+        cli.write(daemon.encode({"type": "user", "message": message, "client_composed": True}))
         cli.flush()
         begun.wait()
         while chunk := os.read(0, 1 << 16):

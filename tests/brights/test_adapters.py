@@ -91,7 +91,8 @@ def test_skills_are_listed_by_their_descriptions():
 
 
 def test_commands_are_recognised_by_name():
-    assert brights.recognise(["/opt/bin/claude", "-c"]).name == "claude-code"
+    assert brights.recognise(["claude", "-c"]).name == "claude-code"
+    assert brights.recognise(["./claude"]) is None
     assert brights.recognise(["make", "claude"]) is None
     assert brights.recognise([]) is None
 

@@ -80,8 +80,9 @@ def wrap(hive, bright, prelude="", options=""):
 def test_tool_calls_land_and_are_counted(hive, model, ask, bright):
     calls = shell("env > env.txt"), write(hive.honey / "new.txt", "né\n"), read(hive.honey / "src/app.py")
     model.says(*calls, "All mended.")
-    assert ask("/src is broken").stdout.count("All mended.") == 1
+    assert ask("/src is broken, says @README.md").stdout.count("All mended.") == 1
     assert "/src is broken" in model.requests[0].user_text
+    assert "# A project" not in model.requests[0].text
     assert (hive.honey / "new.txt").read_text() == "né\n"
     assert "return a - b" in model.requests[-1].text
     assert KEY not in (hive.honey / "env.txt").read_text()
@@ -235,6 +236,7 @@ def test_its_own_mcp_servers_and_skills(hive, model, ask):
     assert "Sweep first." in model.requests[-1].text
 
 
+@pytest.mark.slow
 @every
 def test_a_bad_key_fails_the_cycle_and_says_so(hive, model, ask):
     model.says(*[Failure(401)] * 30)
@@ -277,6 +279,7 @@ def test_another_provider(hive, model, ask, provider, path):
     assert model.requests[0].path == path
 
 
+@pytest.mark.slow
 @each("claude-code", "openai")
 def test_without_an_enclosure(hive, model, ask):
     hive.configure(enclosure="none")

@@ -47,7 +47,8 @@ def test_an_agent_is_wired_gated_and_remembered(hive, model, terminal, command, 
     say(leave)
     terminal.expect("ended 0")
     assert [file["path"] for file in hive.receipt()["files"]] == ["yes"]
-    assert not hive.receipt()["refused"]
+    # Codex looks for a tip of the day, and has no setting against that.
+    assert set(hive.receipt()["refused"]) <= {"raw.githubusercontent.com:443"}
     terminal.tmux("send-keys", "-R")
     until(lambda: "The jar is full." not in terminal.screen())
     terminal.press("Enter", until="The jar is full.")
