@@ -1,45 +1,65 @@
-"""`ocomb setup`: this user's systemd units and D-Bus files."""
+"""`ocomb setup`: what a package would install, for one user who installed ocomb with pip, pipx or uv."""
 
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from ocomb.cli import lifecycle
 from ocomb.cli.output import say
-from ocomb.errors import Conflict
+from ocomb.errors import BadInput, Conflict
 from ocomb.files import write_file
 from ocomb.hive.layout import Layout, all_hives, has_user_manager, xdg_folder
 
 PACKAGE = Path(__file__).parents[1]
+PACKAGED_UNIT = Path("/usr/lib/systemd/user/ocomb@.service")
+# These paths and patterns are under the user's data folder.
+COMPLETIONS = {
+    "bash": "bash-completion/completions/ocomb",
+    "fish": "fish/vendor_completions.d/ocomb.fish",
+    "zsh": "zsh/site-functions/_ocomb",
+}
+# Patterns, so that the files of another version go too.
+INSTALLED = (
+    "systemd/user/ocomb@.service",
+    "systemd/user/ocomb-egress*.s*",
+    "dbus-1/interfaces/org.opencomb.*.xml",
+    "man/man?/ocomb.[157]",
+    "man/man1/ocomb-*.1",
+    "man/man5/org.opencomb.*.5",
+    *COMPLETIONS.values(),
+)
 
 
 @click.command()
 @click.option("--remove", is_flag=True, help="Stop every hive and remove these files. Hives are kept.")
 def setup(remove: bool) -> None:
-    """Install the systemd units and D-Bus files for this user.
+    """Install the units, man pages and completions for this user.
 
-    Run it again after moving or upgrading ocomb.
+    Run it again after moving or upgrading ocomb. Where a package has installed them for everyone, it
+    only removes your own copies, which would hide the package's.
     """
     if remove:
         _uninstall()
-        say("Removed ocomb's units and D-Bus files. The hives are untouched.")
+        say("Removed your units, D-Bus files, man pages and completions. The hives are untouched.")
         return
-    install_units()
+    _keep_only({} if PACKAGED_UNIT.exists() else _services() | _manuals())
     for layout in all_hives():
         register(layout)
-    say(f"Installed the units in {_unit_folder()} and the D-Bus files in {_bus_folder()}.")
+    if PACKAGED_UNIT.exists():
+        say(f"A package has installed ocomb, so hives use its units in {PACKAGED_UNIT.parent}.")
+    else:
+        say(f"Installed the units, D-Bus files, man pages and completions in {xdg_folder('DATA')}.")
     if not has_user_manager():
         say("No systemd user manager is running here, so hives will run detached, without cgroup limits.")
 
 
 def install_units() -> None:
-    python = re.sub(r'["\\]', r"\\\g<0>", sys.executable).replace("%", "%%")
-    for source, target in _installed_files().items():
-        write_file(target, source.read_text("utf-8").replace("@PYTHON@", f'"{python}"').encode(), mode=0o644)
-    _reload_manager()
+    """For a hive that starts before anyone has run `ocomb setup`."""
+    _install({} if PACKAGED_UNIT.exists() else _services())
 
 
 def register(layout: Layout) -> None:
@@ -47,11 +67,10 @@ def register(layout: Layout) -> None:
     home = re.sub(r'["\\$`]', r"\\\g<0>", str(layout.root.parent))
     place = os.fsencode(f'OCOMB_HOME="{home}"\n')
     if layout.registration.exists():
-        known = layout.registration.read_bytes()
-        other = Path(re.sub(r"\\(.)", r"\1", os.fsdecode(known).partition("=")[2][1:-2])) / layout.name
+        other = _registered_root(layout.registration)
         if other.is_dir() and other.resolve() != layout.root.resolve():
             raise Conflict(f"you already have a hive called {layout.name}, at {other}", "choose another name")
-        if known == place and _activation_file(layout).exists():
+        if layout.registration.read_bytes() == place and _activation_file(layout).exists():
             return
     write_file(layout.registration, place)
     activation = f"[D-BUS Service]\nName={layout.bus_name}\nExec=/bin/false\nSystemdService={layout.unit}\n"
@@ -67,41 +86,59 @@ def unregister(layout: Layout) -> None:
         path.unlink(missing_ok=True)
 
 
+def _registered_root(registration: Path) -> Path:
+    quoted = os.fsdecode(registration.read_bytes()).partition("=")[2].strip()
+    return Path(re.sub(r"\\(.)", r"\1", quoted[1:-1]), registration.stem)
+
+
 def _uninstall() -> None:
-    for layout in all_hives():
-        lifecycle.stop(layout)
-        unregister(layout)
-    for target in _installed_files().values():
-        if (
-            target.exists()
-            and target.parent == _unit_folder()
-            and "@" not in target.name
-            and has_user_manager()
-        ):
-            lifecycle.manager().StopUnit(target.name.encode(), b"replace")
-        target.unlink(missing_ok=True)
-    _reload_manager()
+    """Registrations also name the hives that are under another OCOMB_HOME."""
+    registered = map(_registered_root, (xdg_folder("CONFIG") / "ocomb").glob("*.env"))
+    for root in {*registered, *(layout.root for layout in all_hives())}:
+        with suppress(BadInput):
+            layout = Layout(root)
+            lifecycle.stop(layout)
+            unregister(layout)
+    if has_user_manager():
+        manager = lifecycle.manager()
+        for unit, *_ in manager.ListUnitsByPatterns([], [b"ocomb-egress*"]):
+            manager.StopUnit(unit, b"replace")
+    _keep_only({})
 
 
-def _installed_files() -> dict[Path, Path]:
-    folders = {"units": _unit_folder(), "dbus": _bus_folder() / "interfaces"}
-    return {
-        file: folder / file.name for name, folder in folders.items() for file in (PACKAGE / name).iterdir()
+def _services() -> dict[str, bytes]:
+    python = re.sub(r'["\\]', r"\\\g<0>", sys.executable).replace("%", "%%")
+    units = {
+        f"systemd/user/{unit.name}": unit.read_bytes().replace(b"@PYTHON@", os.fsencode(f'"{python}"'))
+        for unit in (PACKAGE / "units").iterdir()
     }
+    return units | {f"dbus-1/interfaces/{xml.name}": xml.read_bytes() for xml in PACKAGE.glob("dbus/*.xml")}
 
 
-def _unit_folder() -> Path:
-    return xdg_folder("DATA") / "systemd/user"
+def _manuals() -> dict[str, bytes]:
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+    files = {f"man/man{page.name[-1]}/{page.name}": page.read_bytes() for page in PACKAGE.glob("man/*.[157]")}
+    root = click.get_current_context().find_root().command
+    for shell in (BashComplete, FishComplete, ZshComplete):
+        files[COMPLETIONS[shell.name]] = shell(root, {}, "ocomb", "_OCOMB_COMPLETE").source().encode()
+    return files
 
 
-def _bus_folder() -> Path:
-    return xdg_folder("DATA") / "dbus-1"
+def _keep_only(files: dict[str, bytes]) -> None:
+    data = xdg_folder("DATA")
+    for found in [path for pattern in INSTALLED for path in data.glob(pattern)]:
+        if str(found.relative_to(data)) not in files:
+            found.unlink(missing_ok=True)
+    _install(files)
+
+
+def _install(files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        write_file(xdg_folder("DATA") / name, content, mode=0o644)
+    if has_user_manager():
+        lifecycle.manager().Reload()
 
 
 def _activation_file(layout: Layout) -> Path:
-    return _bus_folder() / "services" / f"{layout.bus_name}.service"
-
-
-def _reload_manager() -> None:
-    if has_user_manager():
-        lifecycle.manager().Reload()
+    return xdg_folder("DATA") / "dbus-1/services" / f"{layout.bus_name}.service"
