@@ -10,18 +10,27 @@ import sys
 from typing import Any
 
 import secretstorage
+from jeepney import DBusAddress, new_method_call
 from keyring.backends.SecretService import Keyring
 from keyring.errors import KeyringLocked
 
 SERVICE = "ocomb"
 PATIENCE = 2.5
 
+_SECRETS = DBusAddress(
+    "/org/freedesktop/secrets", "org.freedesktop.secrets", "org.freedesktop.Secret.Service"
+)
+
 
 class Unprompted(Keyring):
     """The stock back end opens a dialog to unlock or create a collection, with nobody there to see it."""
 
     def get_preferred_collection(self) -> secretstorage.Collection:
-        collection = secretstorage.Collection(secretstorage.dbus_init())
+        connection = secretstorage.dbus_init()
+        # gnome-keyring may serve a client's first call before it has registered the client, and if that
+        # call reads a property it aborts, which locks the keyring. So the first one asks for nothing.
+        connection.send_and_get_reply(new_method_call(_SECRETS, "ReadAlias", "s", (SERVICE,)))
+        collection = secretstorage.Collection(connection)
         self.unlock(collection)
         return collection
 
