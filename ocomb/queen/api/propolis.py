@@ -15,6 +15,7 @@ from ocomb.propolis.quarantine import Quarantined
 from ocomb.queen.api import Stream, operation
 from ocomb.queen.api.history import cycle
 from ocomb.queen.api.vault import VaultState, vault_state
+from ocomb.queen.flighthole import suspensions
 from ocomb.queen.queen import Queen
 
 MOST_ENTRIES = 10_000
@@ -75,15 +76,6 @@ async def protection(queen: Queen) -> Protection:
         limits=await _limits(queen),
         bees=bees,
     )
-
-
-def suspensions(settings: HiveSettings, bee: BeeSettings) -> tuple[str, ...]:
-    choices = {
-        "the none enclosure": settings.enclosure == "none",
-        "bee login": bee.login,
-        "seals switched off": not settings.seals,
-    }
-    return tuple(choice for choice, made in choices.items() if made)
 
 
 def rings(settings: HiveSettings, bee: BeeSettings) -> dict[str, int]:
