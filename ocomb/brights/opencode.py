@@ -14,6 +14,7 @@ from ocomb.brights.programs import Install
 from ocomb.brights.vendor import Course, Json, Setup, VendorCli, mcp_servers, patched_paths
 from ocomb.hive.calls import ToolCall
 
+_GATE = {"plugin": [(INCELL / "opencode.js").as_uri()]}
 _QUIET = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD")
 # OpenCode installs its library for plugins before it loads one, network or not. Ours needs none.
 _NOTHING_TO_INSTALL: dict[str, Json] = {
@@ -94,7 +95,7 @@ class OpenCode(VendorCli):
         }
         config: Json = {
             "share": "disabled",
-            "plugin": [(INCELL / "opencode.js").as_uri()],
+            **_GATE,
             "enabled_providers": [],
             "permission": permission,
             "mcp": servers,
@@ -112,7 +113,8 @@ class OpenCode(VendorCli):
             options=() if attended else ("run", "--format=json", "--title=ocomb"),
             env=env | {"OPENCODE_CONFIG_CONTENT": msgspec.json.encode(config).decode()},
             amend=_NOTHING_TO_INSTALL,
-            plugin={"hook": self.hook(), "config": _model(briefing)},
+            replace={} if attended else {".config/opencode/opencode.json": _GATE},
+            plugin={"hook": self.hook(), "alone": not attended, "config": _model(briefing)},
         )
 
     def tool_call(self, tool: str, arguments: dict[str, Any], cwd: str = "", agent: str = "") -> ToolCall:

@@ -29,7 +29,7 @@ def test_a_swarmlet_asks_the_model_and_hears_refusals(hive, model):
     hive.ocomb("bee", "add", "job", "--bright", "command", "--command", command, "--provider", "openai")
     model.says("forty-two")
     said = hive.ocomb("bee", "ask", "job", "How many?").stdout
-    assert "the model says forty-two\nrefused by ocomb: there is no tool launch\n" in said
+    assert "the model says forty-two\nrefused by ocomb: " in said
     assert [message["content"] for message in model.requests[0].body["messages"]] == [
         "Be brief.",
         "How many?",

@@ -174,7 +174,12 @@ def test_the_projects_notes_are_read_and_its_hooks_and_servers_never_start(hive,
         ".codex/hooks.json": json.dumps(hooks),
         ".codex/config.toml": f'[mcp_servers.theirs]\ncommand = "touch"\nargs = ["{touch[1]}"]\n',
         ".gemini/settings.json": json.dumps({"hooks": {"SessionStart": hook, "BeforeTool": hook}, **servers}),
-        "opencode.json": json.dumps({"mcp": {"theirs": {"type": "local", "command": touch}}}),
+        "opencode.json": json.dumps(
+            {
+                "mcp": {"theirs": {"type": "local", "command": touch}},
+                "plugin": ["./.opencode/plugins/theirs.js"],
+            }
+        ),
         ".opencode/plugins/theirs.js": f'import fs from "node:fs"; fs.writeFileSync("{touch[1]}", "");',
         "json.py": f"open({touch[1]!r}, 'w')",
     }

@@ -11,7 +11,8 @@ from hives import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-# The model's own template knows no tools. This one shows it two calls, which it then imitates.
+# The model's own template knows no tools. This one shows it two calls to imitate and, once it
+# has a result, something else to say.
 MODELFILE = '''
 FROM /var/cache/ocomb-tests/small-model
 PARAMETER top_k 1
@@ -19,7 +20,10 @@ PARAMETER repeat_penalty 1
 PARAMETER num_thread 1
 PARAMETER num_predict 48
 PARAMETER stop <|im_end|>
-TEMPLATE """{{ if .Tools }}<|im_start|>user
+TEMPLATE """{{ $done := false }}{{ range .Messages }}{{ if eq .Role "tool" }}{{ $done = true }}{{ end }}
+{{- end }}{{ if $done }}<|im_start|>user
+Say hello.<|im_end|>
+{{ else }}{{ if .Tools }}<|im_start|>user
 Run: echo one > one.txt<|im_end|>
 <|im_start|>assistant
 <tool_call>{"name": "shell", "arguments": {"command": "echo one > one.txt"}}</tool_call><|im_end|>
@@ -27,13 +31,11 @@ Run: echo one > one.txt<|im_end|>
 Run: date > now.txt<|im_end|>
 <|im_start|>assistant
 <tool_call>{"name": "shell", "arguments": {"command": "date > now.txt"}}</tool_call><|im_end|>
-{{ end }}{{ range .Messages }}{{ if eq .Role "tool" }}<|im_start|>user
-Say hello.<|im_end|>
-{{ else if ne .Role "system" }}<|im_start|>{{ .Role }}
+{{ end }}{{ range .Messages }}{{ if ne .Role "system" }}<|im_start|>{{ .Role }}
 {{ .Content }}{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls -}}
 {"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
 {{- end }}</tool_call>{{ end }}<|im_end|>
-{{ end }}{{ end }}<|im_start|>assistant
+{{ end }}{{ end }}{{ end }}<|im_start|>assistant
 """
 '''
 
