@@ -1,6 +1,6 @@
 """Staging and landing, as ratios. Run with `tests/rig/session python tests/bench/landing.py [PART...]`."""
 
-import resource
+import re
 import statistics
 import sys
 import tempfile
@@ -88,7 +88,7 @@ def large(folder):
         harvest = yard.land(f"yes | head -c {size} >large")
         sum(map(len, patch(harvest)))
         yard.undo(harvest)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
         print(f"peak memory to harvest, land, diff and undo {size}: {peak:.1f} MiB")
 
 

@@ -26,7 +26,9 @@ CLASHES = {
 }
 
 
-@pytest.mark.parametrize("when", ["flying", "held"])
+@pytest.mark.parametrize(
+    ("yard", "when"), [("overlay", "flying"), ("copy", "flying"), ("overlay", "held")], indirect=["yard"]
+)
 @pytest.mark.parametrize(("bee", "keeper", "path"), CLASHES.values(), ids=CLASHES)
 def test_the_keepers_work_is_never_overwritten(yard, when, bee, keeper, path):
     yard.keeper(START)
@@ -42,6 +44,7 @@ def test_the_keepers_work_is_never_overwritten(yard, when, bee, keeper, path):
     assert yard.snapshot() == kept | {"g": ("-rw-r--r--", b"bee\n")}
 
 
+@pytest.mark.parametrize("yard", ["overlay"], indirect=True)
 @pytest.mark.parametrize(("bee", "keeper", "path"), CLASHES.values(), ids=CLASHES)
 def test_nor_in_the_instant_before_the_renames(yard, monkeypatch, bee, keeper, path):
     yard.keeper(START)
@@ -152,3 +155,17 @@ def test_work_outlives_a_crash_of_the_daemon(yard):
     harvest = restarted.reopen(stage.id).harvest()
     assert paths(harvest) == ["d", "d/x", "f", "g"]
     assert restarted.conflicts(harvest) == [b"g"]
+
+
+def test_a_rename_by_case_cannot_become_a_deletion(yard):
+    """The second name stands in for a file system that ignores letter case."""
+    yard.keeper("echo 1 >Readme; echo 2 >Other")
+    assert paths(yard.land("mv Other OTHER")) == ["OTHER", "Other"]
+    assert b"Readme" in yard.honey.conflicts(yard.cycle("mv Readme README", meanwhile="cp Readme README"))
+
+
+def test_what_is_too_large_to_keep_for_undo_is_not_displaced(yard):
+    yard.keeper("seq 1000 >large; echo 1 >small")
+    stage = yard.stage()
+    yard.cell(stage, "rm large small")
+    assert yard.honey.conflicts(stage.harvest(limit=1000)) == [b"large"]

@@ -58,7 +58,7 @@ def held(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("flags", ["renameat2", "plain renames"])
+@pytest.mark.parametrize("flags", ["renameat2", pytest.param("plain renames", marks=pytest.mark.slow)])
 def test_killed_at_every_step_of_landing_and_of_recovery(held, monkeypatch, flags):
     if flags == "plain renames":
         monkeypatch.setattr(landing, "RENAME_EXCHANGE", 1 << 20)

@@ -174,3 +174,9 @@ def test_git_does_not_see_a_landings_drafts(repository, monkeypatch):
     monkeypatch.setattr(landing, "_await_git", lambda *_: seen.append(repository.keeper("git status -s")))
     repository.land("echo bee >a; echo bee >src/new")
     assert seen == [""]
+
+
+def test_a_sparse_index_may_be_refreshed_too(repository):
+    repository.keeper("git sparse-checkout set --sparse-index nothing")
+    repository.land(COMMIT, meanwhile=REFRESH)
+    assert repository.keeper(f"{SOUND}; git ls-files --sparse") == "bee\nfirst\na\nb\nsrc/\n"

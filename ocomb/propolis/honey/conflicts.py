@@ -57,7 +57,7 @@ def _fit_change(honey: Tree, harvest: Harvest, change: Change, result: Fit) -> N
     if now == change.after or (change.makes_folder and is_folder(now)):
         return
     is_git = git.inside(path)
-    if is_git and now and change.after and git.OBJECT.match(path) and not change.before:
+    if is_git and now and change.after and git.OBJECT.match(path) and (change.contested or not change.before):
         return  # An object's name says what is in it, however it is compressed.
     if now == change.before and not change.contested:
         result.changes.append(change)

@@ -7,11 +7,13 @@ than the start, it has come or gone since, or its folder has been swapped for an
 
 import os
 import stat
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ocomb.errors import BadInput
 from ocomb.propolis.honey import git
@@ -58,7 +60,8 @@ class Gatherer:
         self._site, self._origin, self._folders, self._indexes = site, origin, folders, indexes
         self._known, self._packer, self._limit = known, packer, limit
         self._names = lru_cache(256)(lambda path: set(folders[path].split() if path in folders else ()))
-        self._bytes = 0
+        self._written = self._displaced = 0
+        self._also_in_honey: set[str] = set()
         self.dropped: list[bytes] = []
 
     def changes(self, layer: Tree) -> tuple[Change, ...]:
@@ -77,6 +80,10 @@ class Gatherer:
             changes |= {
                 path: change for path in unseen if (change := self._compare(honey, layer, path, None))
             }
+        # Where letter case is ignored, a file renamed by case seems to be there already, and then is deleted.
+        for path, change in changes.items() if self._also_in_honey else ():
+            if not change.after and _folded(path) in self._also_in_honey:
+                changes[path] = replace(change, contested=True)
         return tuple(changes[path] for path in sorted(changes))
 
     def _walk(self, layer: Tree) -> Iterator[tuple[bytes, os.stat_result | None]]:
@@ -120,6 +127,10 @@ class Gatherer:
                 yield path, None
                 todo += (join(path, name) for name in self._names(path))
 
+    def _existed(self, path: bytes) -> bool:
+        folder, _, name = path.rpartition(b"/")
+        return name in self._names(folder)
+
     def _was_shown(self, path: bytes) -> bool:
         copied = self._origin.copied
         return self._origin.shows(path) if copied is None else path in copied
@@ -134,14 +145,18 @@ class Gatherer:
         mtime = status.st_mtime_ns if status else 0
         known = self._known.get(path)
         if status and after and after.kind == "file":
-            self._bytes += status.st_size
-            if self._bytes > self._limit:
+            self._written += status.st_size
+            if self._written > self._limit:
                 raise BadInput(f"its files add up to more than {size(self._limit)}")
             if git.inside(path) and path.endswith(b".lock"):
                 return None  # It would lock the keeper out of a repository that the cell has left.
             if git.inside(path) and git.INDEX.match(path) and status.st_size <= git.MAX_INDEX:
-                return self._compare_index(honey, path, after.mode, b"".join(layer.content(path)))
+                return self._compare_index(
+                    honey, path, after.mode, b"".join(layer.content(path, status.st_size))
+                )
         now = None if known else _status(honey, path)
+        if status and now and not self._existed(path):
+            self._also_in_honey.add(_folded(path))
         if after and after.kind == "folder" and not known and self._leaves_folder(path, after.mode, now):
             return None
         if status and after and after.kind == "file":
@@ -149,7 +164,7 @@ class Gatherer:
             alike = now and now.st_size == status.st_size and self._origin.shows(path)
             if alike and honey.entry(path) == layer.entry(path):
                 return None
-            after = self._packer.capture(layer, path, after.mode)
+            after = self._packer.add(after.mode, layer.content(path, status.st_size))
         before, contested = (known.before, known.contested) if known else self._before(honey, path, now)
         return None if before == after else Change(path, before, after, contested, mtime)
 
@@ -160,7 +175,7 @@ class Gatherer:
         return now is not None and stat.S_ISDIR(now.st_mode)
 
     def _before(self, honey: Tree, path: bytes, now: os.stat_result | None) -> tuple[Entry | None, bool]:
-        existed = path.rpartition(b"/")[2] in self._names(parent(path))
+        existed = self._existed(path)
         if now is None:
             return None, existed or within(path, self._origin.hidden)
         before = honey.describe(path, now)
@@ -169,11 +184,15 @@ class Gatherer:
             return before, not was or (was.inode, was.mode) != (now.st_ino, before.mode)
         if before.kind == "other" or not self._origin.shows(path):
             return before, True
-        try:
-            if before.kind == "file":
-                before = self._packer.capture(honey, path, before.mode)
-        except PermissionError:
-            return before, True
+        if before.kind == "file":
+            # What cannot be kept for undo must not be displaced.
+            if self._displaced + now.st_size > self._limit:
+                return before, True
+            self._displaced += now.st_size
+            try:
+                before = self._packer.add(before.mode, honey.content(path))
+            except PermissionError:
+                return before, True
         # Looked at again, for the keeper may have saved while we read.
         now, folder = honey.status(path), honey.status(parent(path))
         if not (existed and now and folder and folder.st_ino == self._folders[parent(path)].inode):
@@ -189,13 +208,17 @@ class Gatherer:
             original = b"".join(chunks(start))
             if original in (content, git.merge_index(original, content, original)):
                 return None
-            before, contested = self._packer.add(os.fstat(start).st_mode & 0o777, original), False
+            before, contested = self._packer.add(os.fstat(start).st_mode & 0o777, [original]), False
         else:
             before, contested = self._before(honey, path, _status(honey, path))
-        after = self._packer.add(mode, content)
+        after = self._packer.add(mode, [content])
         # A tracked file is not hidden, so to list a hidden one would show it to the next cycle.
         contested = contested or bool(git.tracked(self._site, path, content, self._origin.hidden))
         return None if before == after else Change(path, before, after, contested)
+
+
+def _folded(path: bytes) -> str:
+    return unicodedata.normalize("NFD", os.fsdecode(path)).casefold()
 
 
 def _status(honey: Tree, path: bytes) -> os.stat_result | None:

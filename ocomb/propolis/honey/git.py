@@ -100,7 +100,11 @@ def _parse(data: bytes, hash_size: int) -> Index:
         if room < 0 or min(len(path), _NAME_LENGTH) != flags & _NAME_LENGTH:
             raise ValueError("a name is not as long as it says")
         lines[path, flags & _STAGE] = Staged(stat, (stat[24:28], name, flags, extended))
-    return Index(lines, hash_size, all(name[:1].isupper() for name in list(_extensions(data, at, hash_size))))
+    return Index(lines, hash_size, all(map(_leaves_lines_whole, list(_extensions(data, at, hash_size)))))
+
+
+def _leaves_lines_whole(extension: bytes) -> bool:
+    return extension[:1].isupper() or extension == b"sdir"
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
@@ -154,7 +158,8 @@ def merge_index(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         return None
     lines = {key: line for key, line in other.lines.items() if key[0] not in mine_changed}
     lines |= {key: line for key, line in mine.lines.items() if key[0] in mine_changed}
-    return _encode(lines, mine.hash_size)
+    sparse = any(path.endswith(b"/") for path, _ in lines)  # Git expects its trees to be stored already.
+    return None if sparse else _encode(lines, mine.hash_size)
 
 
 def _changed(old: Index, new: Index) -> set[bytes]:
@@ -162,7 +167,7 @@ def _changed(old: Index, new: Index) -> set[bytes]:
 
 
 def _encode(lines: dict[tuple[bytes, int], Staged], hash_size: int) -> bytes:
-    """With no extensions: those that a whole index has are caches."""
+    """Without the optional extensions, which git makes again."""
     extends = any(line.meaning[3] for line in lines.values())
     data = bytearray(struct.pack(">4sII", b"DIRC", 3 if extends else 2, len(lines)))
     for (path, _), (stat, (_, name, flags, extended)) in sorted(lines.items()):

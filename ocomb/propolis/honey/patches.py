@@ -14,7 +14,7 @@ from string import ascii_lowercase, ascii_uppercase
 from ocomb.propolis.honey.harvest import Contents, Harvest
 from ocomb.propolis.honey.tree import Entry
 
-MAX_TEXT = 4 << 20
+MAX_TEXT, MAX_LINES = 4 << 20, 100_000
 CONTEXT = 3
 _LINE_LENGTHS = f" {ascii_uppercase}{ascii_lowercase}".encode()
 
@@ -86,7 +86,9 @@ def _lines(contents: Contents, entry: Entry | None) -> list[bytes] | None:
     if entry and entry.size > MAX_TEXT:
         return None
     content = b"".join(contents.chunks(entry))
-    return None if b"\0" in content[:8000] else io.BytesIO(content).readlines()
+    if b"\0" in content[:8000] or content.count(b"\n") > MAX_LINES:
+        return None
+    return io.BytesIO(content).readlines()
 
 
 def _literal(content: Iterator[bytes]) -> Iterator[bytes]:

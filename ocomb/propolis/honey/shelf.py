@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ocomb.errors import BadSettings
 from ocomb.files import sync_folder, write_file
 from ocomb.propolis.honey.harvest import Change, Contents, Harvest, Site
-from ocomb.propolis.honey.tree import CHUNK, Entry, Tree, chunks, measure, write_all
+from ocomb.propolis.honey.tree import Entry, measure, write_all
 
 T = TypeVar("T")
 
@@ -99,31 +99,16 @@ class Packer:
     def __init__(self, pack: int, end: int, offsets: dict[str, int]) -> None:
         self._pack, self._end, self._offsets = pack, end, offsets
 
-    def _append(self, content: Iterator[bytes]) -> Iterator[bytes]:
+    def _append(self, content: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in content:
             write_all(self._pack, chunk)
             self._end += len(chunk)
             yield chunk
 
-    def add(self, mode: int, content: bytes) -> Entry:
-        size, digest = measure([content])
-        if digest not in self._offsets:
-            self._offsets[digest] = self._end
-            write_all(self._pack, content)
-            self._end += size
-        return Entry("file", mode, size, digest)
-
-    def capture(self, tree: Tree, path: bytes, mode: int) -> Entry:
-        """The entry describes the very bytes that were packed, however the file changes meanwhile."""
-        file = tree.open(path)
-        try:
-            head = os.pread(file, CHUNK, 0)
-            if len(head) < CHUNK:
-                return self.add(mode, head)
-            start = self._end
-            size, digest = measure(self._append(chunks(file)))
-        finally:
-            os.close(file)
+    def add(self, mode: int, content: Iterable[bytes]) -> Entry:
+        """The entry describes the very bytes that were packed, however their file changes meanwhile."""
+        start = self._end
+        size, digest = measure(self._append(content))
         if self._offsets.setdefault(digest, start) != start:
             os.ftruncate(self._pack, start)
             self._end = start
@@ -132,7 +117,4 @@ class Packer:
     def adopt(self, contents: Contents, entry: Entry | None) -> None:
         """Copy from another cycle's pack."""
         if entry and entry.hash and entry.hash not in self._offsets:
-            start = self._end
-            for _ in self._append(contents.chunks(entry)):
-                pass
-            self._offsets[entry.hash] = start
+            self.add(entry.mode, contents.chunks(entry))

@@ -77,7 +77,7 @@ class Stage:
     def harvest(self, limit: int = 20 << 30) -> Harvest:
         """All that the cycle has changed and not yet landed. It is stored as held.
 
-        `limit` bounds the bytes to read, for a sparse file costs its writer nothing.
+        `limit` bounds the bytes written, for a sparse file costs its writer nothing, and those displaced.
         """
         shelf, setup = self._shelf, self._setup
         with shelf.lock, self._layer() as layer:

@@ -202,8 +202,8 @@ class Survey:
         if not path and self.site.common:
             kinds[b".git"] = "folder"
         self._forget(path)
-        for note, name in self._notice(path, kinds):
-            self._notes[note].setdefault(path, []).append(join(path, name))
+        for note, noticed in self._notice(path, kinds):
+            self._notes[note].setdefault(path, []).append(join(path, noticed))
         if foreign:
             self._notes["foreign"][path] = [path]
         subfolders = (join(path, name) for name, kind in kinds.items() if kind == "folder")

@@ -7,6 +7,7 @@ import ctypes
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, Self
@@ -62,9 +63,9 @@ def within(path: bytes, roots: Container[bytes]) -> bool:
     return path in roots
 
 
-def chunks(file: int) -> Iterator[bytes]:
+def chunks(file: int, most: int = sys.maxsize) -> Iterator[bytes]:
     """An open file as far as it reaches now, since a cell could feed it for ever."""
-    size = os.fstat(file).st_size
+    size = min(os.fstat(file).st_size, most)
     for offset in range(0, size, CHUNK):
         yield os.pread(file, min(CHUNK, size - offset), offset)
 
@@ -145,10 +146,10 @@ class Tree:
         folder, name = self.at(path)
         return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
 
-    def content(self, path: bytes) -> Iterator[bytes]:
+    def content(self, path: bytes, most: int = sys.maxsize) -> Iterator[bytes]:
         file = self.open(path)
         try:
-            yield from chunks(file)
+            yield from chunks(file, most)
         finally:
             os.close(file)
 
@@ -167,7 +168,7 @@ class Tree:
         if not stat.S_ISREG(status.st_mode):
             return self.describe(path, status)
         try:
-            return Entry("file", status.st_mode & 0o777, *measure(self.content(path)))
+            return Entry("file", status.st_mode & 0o777, *measure(self.content(path, status.st_size)))
         except PermissionError:
             return self.describe(path, status)
 
