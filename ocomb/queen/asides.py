@@ -84,7 +84,7 @@ def _aside(
     finally:
         flight.asides.remove(aside)
         flight.receipt.usage += aside.receipt.usage
-        flight.receipt.add_traffic(aside.receipt.reached, aside.receipt.refused)
+        flight.receipt.add_traffic(aside.receipt.reached, aside.receipt.refused, aside.receipt.more_hosts)
 
 
 class NoRights:

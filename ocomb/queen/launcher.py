@@ -176,7 +176,7 @@ class Launcher:
         @stack.push_async_callback
         async def close() -> None:
             traffic = await flight.grant.close()
-            flight.receipt.add_traffic(traffic.reached, traffic.refused)
+            flight.receipt.add_traffic(traffic.reached, traffic.refused, traffic.partial)
 
     async def _plan(
         self, launch: Launch, view: Sequence[Mount], home: Path | None, stdio: Sequence[int]

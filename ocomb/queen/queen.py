@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ocomb.dbusnext import MessageBus
@@ -71,6 +72,8 @@ class Queen:
         self.flights: dict[str, Flight] = {}
         # Held while the keeper's answer changes a held harvest, so that no bee starts from half of it.
         self.settling = asyncio.Lock()
+        # Set by the daemon, since the queen does not import her faces.
+        self.open_dashboard: Callable[[], Awaitable[str]] | None = None
         self.warden = Warden(self)
         self._honey = Honey(settings.honey_folder(layout), layout.harvests)
         self._opening = asyncio.Lock()

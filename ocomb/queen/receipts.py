@@ -47,6 +47,7 @@ class Receipt(Struct, kw_only=True):
     suspended: tuple[str, ...] = ()
     reached: tuple[str, ...] = ()
     refused: dict[str, str] = {}
+    more_hosts: bool = False
     usage: Usage = Usage()
     peak_memory: int = 0
     approvals: list[str] = []
@@ -63,7 +64,9 @@ class Receipt(Struct, kw_only=True):
         prompt_hash = hashlib.sha256(asked).hexdigest()
         return cls(id=cycle, bee=bee, instigators=instigators, prompt_hash=prompt_hash, started=time.time())
 
-    def add_traffic(self, reached: Iterable[str], refused: Mapping[str, str]) -> None:
+    def add_traffic(self, reached: Iterable[str], refused: Mapping[str, str], more: bool) -> None:
+        """`more` means that the cell tried more hosts than are listed."""
+        self.more_hosts |= more
         self.reached = tuple(dict.fromkeys((*self.reached, *reached)))
         self.refused |= refused
 

@@ -1,5 +1,6 @@
 """The hive's instructions, read afresh through their seals each time, and changed under them."""
 
+import threading
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +20,7 @@ class SealedSettings:
     def __init__(self, layout: Layout, seals: Seals) -> None:
         self._layout = layout
         self._seals = seals
+        self._changing = threading.Lock()
 
     def hive(self) -> HiveSettings:
         """Always checked, or an alteration could begin by switching the seals off."""
@@ -66,9 +68,10 @@ class SealedSettings:
     def change(self, changes: Mapping[str, Any], bee: str | None = None) -> None:
         """Set keys of the hive's settings, or a bee's, and seal them. Comments and layout stay. Blocks."""
         path = self._layout.bee_settings(bee) if bee else self._layout.settings
-        content = edited(as_text(self._seals.read(path) or b"", path), changes)
-        (parse_bee if bee else parse_hive)(content, path)
-        self._seals.write(path, content)
+        with self._changing:
+            content = edited(as_text(self._seals.read(path) or b"", path), changes)
+            (parse_bee if bee else parse_hive)(content, path)
+            self._seals.write(path, content)
 
 
 def edited(toml: str, changes: Mapping[str, Any]) -> bytes:

@@ -51,6 +51,7 @@ def send(queen: "Queen", flight: Flight, bee: str, text: str, source: Source) ->
         source=source,
         instigators=(*contract.instigators, contract.bee),
         priority=parent.priority if parent else 0,
+        path=flight.order.path,
         auth=flight.order.auth,
         without=flight.order.without,
         ceiling=contract.badges,
@@ -127,7 +128,12 @@ def _release(queen: "Queen", ticket: Ticket, problem: str) -> None:
     )
     queen.inbox.add(item)
     queen.missions.move(ticket, "held")
-    queen.alert("hold", f"A message from {item.bee} to {mission.bee} waits", "\n".join(item.reasons), item.id)
+    queen.alert(
+        "hold",
+        f"A message from {item.bee} to {mission.bee} waits",
+        "\n".join((mission.prompt, *item.reasons)),
+        item.id,
+    )
 
 
 @settles(KIND)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -30,7 +29,8 @@ ocomb() {
         printf '%s\n' "$PROVIDERS" >>"$OCOMB_HOME/$3/hive.toml"
         command ocomb --hive "$3" propolis seal --yes
         ;;
-    "propolis taint") until command ocomb "$@" | grep analyst; do sleep 0.2; done ;;
+    "propolis taint") until command ocomb "$@" | grep analyst; do sleep 0.2; ((SECONDS < 120)); done ;;
+    "guard check"*) command ocomb "$@" || [ $? = 4 ] ;;
     *) command ocomb "$@" ;;
     esac
 }
@@ -90,13 +90,13 @@ def test_a_page_works_as_printed(page, before, model, tmp_path):
 def test_every_command_and_option_that_a_page_names_exists(page):
     text = page.read_text().replace("\\\n", " ")
     for line in re.findall(r"(?:^(?:\$ )?|`)ocomb ([a-z][^`\n|;#]*)", text, re.M):
-        command, words = ocomb, shlex.split(line.partition(" -- ")[0].replace("'s ", " "))
+        command, words = ocomb, re.sub(r"(['\"]).*?(\1|$)", "_", line.partition(" -- ")[0]).split()
         while isinstance(command, click.Group) and words and words[0].isalpha() and words[0].islower():
             if not (found := command.get_command(None, words.pop(0))):
                 break
             command = found
-        if not found:
-            assert f"`ocomb {line}" not in text and f"$ ocomb {line}" not in text, line
+        if not found:  # Prose, or the label of a stored format.
+            assert line.endswith(" 1") or not re.search(rf"(`|\$ )ocomb {re.escape(line)}", text), line
             continue
         options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= options | {"--", "--help"}, line

@@ -158,6 +158,8 @@ def _mount_overlay(place: str, **layers: Sequence[Path | str]) -> None:
     """Layers are named by descriptor, because overlayfs gives a meaning to `,` and `:` in a path."""
     opened = {role: [os.open(path, os.O_PATH) for path in paths] for role, paths in layers.items()}
     options = [f"{role}=" + ":".join(f"/proc/self/fd/{fd}" for fd in fds) for role, fds in opened.items()]
+    if "upperdir" in layers:
+        options.append("volatile")  # Or each copy-up waits for the disk. Only a harvest need be durable.
     try:
         kernel.mount("overlay", place, "overlay", options=",".join([*options, "userxattr"]))
     finally:
