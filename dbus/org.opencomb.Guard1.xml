@@ -37,6 +37,14 @@
     <method name="GuardStatus">
       <arg name="result" type="a{sv}" direction="out"/>
     </method>
+    <!-- RefusedHosts:
+         Up to 200 hosts that cells were turned away from in the last `days` days (31 at most), newest first.
+         Keys of `result`: host (s), bee (s), why (s), times (x), last (d), cycle (s).
+    -->
+    <method name="RefusedHosts">
+      <arg name="days" type="x" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
     <!-- RuleAdd:
          Add a rule. A pattern is a regex if it starts with ^, and otherwise a glob.
          Keys of `result`: capability (s), pattern (s), decision (s), reason (s), priority (x), id (x).

@@ -154,6 +154,12 @@
       <arg name="bee" type="s" direction="in"/>
       <arg name="result" type="aa{sv}" direction="out"/>
     </method>
+    <!-- Dashboard:
+         A link that opens the dashboard once, within ten minutes. Whoever has it can act as the keeper.
+    -->
+    <method name="Dashboard">
+      <arg name="result" type="s" direction="out"/>
+    </method>
     <!-- Diff:
          A cycle's changes as a git patch: what is held or still flying, and otherwise what landed.
          From then on, Approve refuses if what is held is no longer what this showed.
@@ -293,6 +299,39 @@
       <arg name="message" type="s" direction="in"/>
       <arg name="result" type="aa{sv}" direction="out"/>
     </method>
+    <!-- Settings:
+         What SettingsChange can change, and the choices for `bright` and `enclosure`.
+         `bright` and `model` are a new bee's. `sharp`, `condensed` and `narrative` are the horizon's budgets.
+         Keys of `result`: bright (s), model (s), enclosure (s), seals (b), enforce (b), horizon (b), sharp
+         (x), condensed (x), narrative (x), brights (as), enclosures (as).
+    -->
+    <method name="Settings">
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- SettingsChange:
+         Change, seal and log settings. They govern each cycle that starts from then on.
+         What lowers protection is refused unless `confirmed`, and needs the hive's passphrase if it has one.
+         Keys of `changes`: bright (s, optional), model (s, optional), enclosure (s, optional), seals (b,
+         optional), enforce (b, optional), horizon (b, optional), sharp (x, optional), condensed (x,
+         optional), narrative (x, optional).
+         Keys of `result`: bright (s), model (s), enclosure (s), seals (b), enforce (b), horizon (b), sharp
+         (x), condensed (x), narrative (x), brights (as), enclosures (as).
+    -->
+    <method name="SettingsChange">
+      <arg name="changes" type="a{sv}" direction="in"/>
+      <arg name="confirmed" type="b" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
+    <!-- SettingsLosses:
+         The protection that these changes would take away, in words for the keeper. It changes nothing.
+         Keys of `changes`: bright (s, optional), model (s, optional), enclosure (s, optional), seals (b,
+         optional), enforce (b, optional), horizon (b, optional), sharp (x, optional), condensed (x,
+         optional), narrative (x, optional).
+    -->
+    <method name="SettingsLosses">
+      <arg name="changes" type="a{sv}" direction="in"/>
+      <arg name="result" type="as" direction="out"/>
+    </method>
     <!-- Spawn:
          Run a Python script as a swarmlet, and return the id of its cycle at once.
          It flies as the bee `swarmlet-NAME`, whose HOME lasts from one run to the next.
@@ -304,6 +343,14 @@
       <arg name="mission" type="s" direction="in"/>
       <arg name="badges" type="a{sv}" direction="in"/>
       <arg name="result" type="s" direction="out"/>
+    </method>
+    <!-- Spending:
+         What each bee spent on each of the last `days` days (366 at most), today included.
+         Keys of `result`: day (s), bee (s), usage (a{sv}).
+    -->
+    <method name="Spending">
+      <arg name="days" type="x" direction="in"/>
+      <arg name="result" type="aa{sv}" direction="out"/>
     </method>
     <!-- Status:
          The daemon's state, with a warning for each thing that keeps bees home or lowers protection.
@@ -370,6 +417,12 @@
     <signal name="InboxChanged">
       <arg name="id" type="s"/>
       <arg name="waiting" type="b"/>
+    </signal>
+    <!-- SettingsChanged:
+         SettingsChange has changed these settings.
+    -->
+    <signal name="SettingsChanged">
+      <arg name="names" type="as"/>
     </signal>
     <!-- Flying:
          How many cycles are due or flying.

@@ -1,0 +1,62 @@
+// The end of the audit log, the newest entry first.
+
+import { add, el, fill } from "./dom.js";
+import { number, when } from "./format.js";
+import { lines } from "./hive.js";
+import { button, cycleLink, empty, heading } from "./parts.js";
+
+const LENGTHS = [100, 500, 2000];
+const LONGEST_GIST = 200;
+
+export function audit() {
+  const [list, end] = [el(".card.entries"), el("div")];
+  const filter = el("input", { type: "search", placeholder: "Filter these entries", "aria-label": "Filter", oninput: draw });
+  let shown = new Map();
+  let length = LENGTHS[0];
+
+  async function refresh() {
+    const fresh = new Map();
+    for await (const batch of lines(undefined, "AuditTail", length)) {
+      for (const line of batch) fresh.set(line, shown.get(line) ?? entryView(JSON.parse(line).entry));
+    }
+    shown = fresh;
+    draw();
+  }
+
+  function draw() {
+    const wanted = filter.value.toLowerCase();
+    const matching = [...shown].filter(([line]) => line.toLowerCase().includes(wanted)).map(([, view]) => view);
+    const longer = shown.size >= length && LENGTHS.find((each) => each > length);
+    matching.reverse();
+    if (matching.length !== list.childElementCount || matching[0] !== list.firstChild) fill(list, matching);
+    list.hidden = !matching.length;
+    fill(
+      end,
+      !matching.length && empty("audit", "No entry matches", `The filter looks at the latest ${number(shown.size)} entries.`),
+      longer && button("more", `Show the latest ${number(longer)}`, () => ((length = longer), refresh())),
+      el("p.footnote", "To check the whole chain: ", el("code", "ocomb propolis verify")),
+    );
+  }
+
+  return { root: [heading("Audit log", "All that happened, each entry with its signature checked.", filter), list, end], refresh };
+}
+
+function entryView({ number: place, time, kind, cycle, fields }) {
+  const summary = el("summary", el("time", when(Date.parse(time) / 1000)), el("strong", kind), el("span.gist", gist(fields)));
+  const details = el("details", summary);
+  const unfold = () => {
+    const origin = el("p.meta", el("span", `Entry ${number(place)} · ${time}`), cycle && cycleLink(cycle));
+    add(details, origin, el("pre", JSON.stringify(fields, null, 2)));
+  };
+  details.addEventListener("toggle", unfold, { once: true });
+  return details;
+}
+
+/** The fields that say the most in a line: neither hashes, times nor tables. */
+function gist(fields) {
+  const telling = ([name, value]) =>
+    value !== "" && typeof value !== "object" && !/hash|sha256|digest|^(id|started|ended|peak_memory|arguments)$/.test(name);
+  const { bee, bright, enclosure } = fields.contract ?? {};
+  const pairs = Object.entries(bee && !fields.bee ? { bee, bright, enclosure } : fields).filter(telling);
+  return pairs.map(([name, value]) => `${name}: ${value}`).join(" · ").slice(0, LONGEST_GIST);
+}
