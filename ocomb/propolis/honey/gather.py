@@ -151,9 +151,8 @@ class Gatherer:
             if git.inside(path) and path.endswith(b".lock"):
                 return None  # It would lock the keeper out of a repository that the cell has left.
             if git.inside(path) and git.INDEX.match(path) and status.st_size <= git.MAX_INDEX:
-                return self._compare_index(
-                    honey, path, after.mode, b"".join(layer.content(path, status.st_size))
-                )
+                content = b"".join(layer.content(path, status.st_size))
+                return self._compare_index(honey, path, after.mode, content)
         now = None if known else _status(honey, path)
         if status and now and not self._existed(path):
             self._also_in_honey.add(_folded(path))
@@ -203,7 +202,7 @@ class Gatherer:
     def _compare_index(self, honey: Tree, path: bytes, mode: int, content: bytes) -> Change | None:
         """Landing merges an index, so `before` is the one from the start, whatever the honey has now."""
         if known := self._known.get(path):
-            before, contested = known.before, False
+            before, contested = known.before, known.contested
         elif (start := self._indexes.get(path)) is not None:
             original = b"".join(chunks(start))
             if original in (content, git.merge_index(original, content, original)):
