@@ -51,6 +51,7 @@ async def _serve(
     from ocomb.bus import notifications
     from ocomb.bus.service import Service
     from ocomb.daemon.insomnia import Insomnia
+    from ocomb.dashboard import Dashboard
     from ocomb.queen.queen import Queen
 
     stop = asyncio.Event()
@@ -60,6 +61,7 @@ async def _serve(
     queen = Queen(layout, None if address else bus)
     journal.mask = queen.vault.mask
     Service(bus, queen)
+    queen.open_dashboard = Dashboard(queen).link
     notifications.attach(bus, queen)
     Insomnia(queen)
     queen.missions.engine = not layout.no_engine().exists()
