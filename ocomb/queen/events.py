@@ -13,6 +13,12 @@ class Event(Struct, frozen=True):
     interface: ClassVar[str] = "Queen1"
 
 
+class BeeChanged(Event, frozen=True):
+    """A bee was added, edited or removed through the API."""
+
+    name: str
+
+
 class CycleStarted(Event, frozen=True):
     """A cycle is due."""
 

@@ -16,6 +16,7 @@ from ocomb.hive.parsing import parse_bee
 from ocomb.hive.settings import AskedBadges, BeeSettings
 from ocomb.queen.api import operation
 from ocomb.queen.api.memory import weight_warnings
+from ocomb.queen.events import BeeChanged
 from ocomb.queen.flighthole import provider_of, rights_of
 from ocomb.queen.heartbeat import unattended_warnings
 from ocomb.queen.memory import Mind
@@ -92,6 +93,7 @@ async def bee_add(queen: Queen, name: str, changes: BeeChanges) -> list[str]:
     await asyncio.to_thread(queen.seals.write, path, content)
     if not queen.layout.beacons(name).exists():
         await asyncio.to_thread(queen.seals.write, queen.layout.beacons(name), b"")
+    _announce(queen, name)
     return _needs(queen, name)
 
 
@@ -103,6 +105,7 @@ async def bee_edit(queen: Queen, name: str, changes: BeeChanges) -> list[str]:
         queen.settings.change, _keys(queen, name, queen.settings.bee(name), changes), name
     )
     await _seal_script(queen, name, changes)
+    _announce(queen, name)
     return _needs(queen, name)
 
 
@@ -125,7 +128,12 @@ async def bee_remove(queen: Queen, name: str) -> None:
     for public in (False, True):
         await asyncio.to_thread(remove_tree, layout.home(name, public=public))
         queen.memory.forget(Mind(name, public))
+    _announce(queen, name)
+
+
+def _announce(queen: Queen, name: str) -> None:
     queen.heartbeat.prod()
+    queen.events.emit(BeeChanged(name))
 
 
 async def _seal_script(queen: Queen, name: str, changes: BeeChanges) -> None:
@@ -163,7 +171,6 @@ def _finds(settings: BeeSettings, path: str) -> bool:
 
 def _needs(queen: Queen, name: str) -> list[str]:
     settings, needs = queen.settings.bee(name), weight_warnings(queen, name)
-    queen.heartbeat.prod()
     if settings.schedule:
         needs += unattended_warnings(queen.vault)
     try:
