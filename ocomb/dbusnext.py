@@ -1,4 +1,4 @@
-"""dbus-next with its two faults mended. Import it from here and from nowhere else."""
+"""dbus-next with its faults mended. Import it from here and from nowhere else."""
 
 import array
 import asyncio
@@ -6,6 +6,8 @@ import socket
 import typing
 from collections import deque
 from typing import Any
+
+from ocomb.errors import Unavailable
 
 # dbus-next imports this name, which Python 3.15 removed, for decorators that we do not use.
 typing.no_type_check_decorator = lambda decorator: decorator  # type: ignore[attr-defined, unused-ignore]
@@ -27,6 +29,10 @@ __all__ = [
     "connect",
 ]
 
+# dbus-daemon's default. A bus disconnects whoever sends a message, or an array, past its limit.
+LARGEST_MESSAGE = 32 << 20
+LARGEST_BACKLOG = 2 * LARGEST_MESSAGE
+
 
 async def connect(address: str | None = None) -> MessageBus:
     """Connect to `address`, or to the session bus."""
@@ -44,15 +50,25 @@ def close(bus: Any) -> None:
 
 
 class _PatientWriter:
-    """Waits for a full socket to drain, where dbus-next's own writer drops the connection."""
+    """Waits for a full socket to drain, where dbus-next's own writer drops the connection.
+
+    It refuses a message that is too large for the bus, or that would make the wait unbounded.
+    """
 
     def __init__(self, bus: Any) -> None:
         self._bus = bus
+        self._backlog = 0
         self._queue: deque[tuple[bytearray, list[int], asyncio.Future[None] | None]] = deque()
 
     def schedule_write(self, message: Any = None, sent: asyncio.Future[None] | None = None) -> None:
         if message is not None:
-            self._queue.append((bytearray(message._marshall(True)), [*(message.unix_fds or ())], sent))
+            unsent = bytearray(message._marshall(True))
+            if len(unsent) > LARGEST_MESSAGE:
+                raise Unavailable("the answer is too large for the bus", "ask for less at a time")
+            if self._backlog > LARGEST_BACKLOG:
+                raise Unavailable("the bus is not taking messages", "try again")
+            self._backlog += len(unsent)
+            self._queue.append((unsent, [*(message.unix_fds or ())], sent))
         if self._bus.unique_name and self._bus.connected:
             self._drain()
 
@@ -62,7 +78,9 @@ class _PatientWriter:
             while self._queue:
                 unsent, descriptors, sent = self._queue[0]
                 rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))]
-                del unsent[: self._bus._sock.sendmsg([unsent], rights if descriptors else [])]
+                written = self._bus._sock.sendmsg([unsent], rights if descriptors else [])
+                del unsent[:written]
+                self._backlog -= written
                 descriptors.clear()
                 if not unsent:
                     self._queue.popleft()

@@ -3,6 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -17,7 +18,11 @@ DOCTYPE = (
     ' "http://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">'
 )
 _BASIC = {NoneType: "", bool: "b", int: "x", float: "d", str: "s", bytes: "ay", Any: "v"}
-_PROPERTIES = """\
+_STANDARD = """\
+  <interface name="org.freedesktop.DBus.Peer"><method name="Ping"/></interface>
+  <interface name="org.freedesktop.DBus.Introspectable">
+    <method name="Introspect"><arg type="s" direction="out"/></method>
+  </interface>
   <interface name="org.freedesktop.DBus.Properties">
     <method name="Get"><arg type="s"/><arg type="s"/><arg type="v" direction="out"/></method>
     <method name="GetAll"><arg type="s"/><arg type="a{sv}" direction="out"/></method>
@@ -38,13 +43,14 @@ def signature(kind: Any) -> str:
     return "a{sv}" if _is_record(kind) else _BASIC[kind]
 
 
+@cache
 def signal_fields(event: type[Event]) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(event)}
 
 
 def introspection() -> str:
     lines = [line for interface in INTERFACES for line in _interface(interface)]
-    return "\n".join([DOCTYPE, "<node>", *lines, _PROPERTIES, "</node>", ""])
+    return "\n".join([DOCTYPE, "<node>", *lines, _STANDARD, "</node>", ""])
 
 
 def document(interface: str) -> str:

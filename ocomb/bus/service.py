@@ -1,12 +1,12 @@
 """Serve the queen's operations, events and properties as one D-Bus object."""
 
-import asyncio
 import os
-import socket
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from ocomb.bus.contract import introspection, signal_fields, signature
+from ocomb.bus.streams import Streams
 from ocomb.dbusnext import Message, MessageBus, MessageFlag, MessageType, Variant
 from ocomb.errors import Refusal
 from ocomb.queen import api, passphrase
@@ -16,6 +16,8 @@ from ocomb.wire import ERROR_PREFIX, HINT_MARK, OBJECT, PREFIX, pack
 
 PROPERTIES = "org.freedesktop.DBus.Properties"
 INTROSPECTABLE = "org.freedesktop.DBus.Introspectable"
+# Signals go to every listener, and error texts may quote their input.
+LONGEST_TEXT = 64 << 10
 
 
 class Service:
@@ -23,6 +25,7 @@ class Service:
         api.load()
         self._bus = bus
         self._queen = queen
+        self._streams = Streams(queen.tasks)
         self._announced = self._properties()
         bus.add_message_handler(self._receive)
         queen.events.subscribe(self._signal)
@@ -39,15 +42,17 @@ class Service:
             for descriptor in call.unix_fds:
                 descriptors.callback(os.close, descriptor)
             try:
-                reply = self._describe(call) or await self._operate(call, descriptors)
+                await self._send(call, self._describe(call) or await self._operate(call, descriptors))
             except Exception as error:
                 refusal = self._queen.as_refusal(error)
-                text = refusal.message + (HINT_MARK + refusal.hint if refusal.hint else "")
+                text = refusal.message[:LONGEST_TEXT] + (HINT_MARK + refusal.hint if refusal.hint else "")
                 kind = next(kind for kind in type(refusal).__mro__ if kind.__module__ == Refusal.__module__)
-                reply = _error(call, ERROR_PREFIX + kind.__name__, text)
-            if not call.flags & MessageFlag.NO_REPLY_EXPECTED:
-                await self._bus.send(reply)
+                await self._send(call, _error(call, ERROR_PREFIX + kind.__name__, text))
         self._announce_properties()
+
+    async def _send(self, call: Message, reply: Message) -> None:
+        if not call.flags & MessageFlag.NO_REPLY_EXPECTED:
+            await self._bus.send(reply)
 
     def _describe(self, call: Message) -> Message | None:
         """Answer the standard interfaces."""
@@ -77,18 +82,15 @@ class Service:
             return _error(call, "org.freedesktop.DBus.Error.InvalidArgs", text)
         pairs = zip(types, call.body, strict=True)
         arguments = [_descriptor(call, value) if kind == "h" else _unpack(value) for kind, value in pairs]
-        result = await member.function(self._queen, *member.check(arguments))
+        work = partial(member.function, self._queen, *member.check(arguments))
         if member.returns == api.Stream:
-            ours, theirs = socket.socketpair()
-            # While this byte lies unread, closing our end resets theirs: a cut stream cannot pass for whole.
-            descriptors.enter_context(theirs).send(b"\0")
-            self._queen.tasks.start(_pump(result, ours))
+            theirs = descriptors.enter_context(await self._streams.open(call.sender, work))
             return Message.new_method_return(call, "h", [0], [theirs.fileno()])
-        return _reply(call, signature(member.returns), api.plain(result))
+        return _reply(call, signature(member.returns), api.plain(await work()))
 
     def _signal(self, event: Event) -> None:
         fields = {name: signature(kind) for name, kind in signal_fields(type(event)).items()}
-        body = [pack(getattr(event, name), kind, Variant) for name, kind in fields.items()]
+        body = [pack(_cut(getattr(event, name)), kind, Variant) for name, kind in fields.items()]
         self._emit(PREFIX + event.interface, type(event).__name__, "".join(fields.values()), body)
         self._announce_properties()
 
@@ -109,13 +111,8 @@ class Service:
         self._bus.send(Message.new_signal(OBJECT, interface, name, types, body))
 
 
-async def _pump(stream: api.Stream, connection: socket.socket) -> None:
-    connection.setblocking(False)
-    with connection, suppress(ConnectionError):
-        async with aclosing(stream):
-            async for chunk in stream:
-                await asyncio.get_running_loop().sock_sendall(connection, chunk)
-        connection.recv(1)
+def _cut(value: Any) -> Any:
+    return value[:LONGEST_TEXT] if isinstance(value, str) else value
 
 
 def _descriptor(call: Message, index: int) -> int | None:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from ocomb.cli import lifecycle
-from ocomb.cli.client import Asleep, Hive, chosen_hive, honey_of
+from ocomb.cli.client import Asleep, Hive, chosen_hive, hive_option, honey_of
 from ocomb.cli.keys import ask_line, by_descriptor, chosen_source, key_options, unlock_here
 from ocomb.cli.output import note, say
+from ocomb.cli.progress import progress
 from ocomb.errors import BadInput, Conflict, NotFound
 from ocomb.hive.layout import Layout
 from ocomb.text import size
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--hive", metavar="NAME", help="The hive (project) to act on.")
+@hive_option
 def export(file: Path, hive: str | None) -> None:
     """Write a whole hive, secrets included, to FILE under a passphrase.
 
@@ -39,7 +40,7 @@ def export(file: Path, hive: str | None) -> None:
     with _new_file(file) as archive:
         vault_passphrase = unlock_here(vault := Vault(layout))
         passphrase = check_passphrase(ask_line("New passphrase for the archive", twice=True))
-        with _paused(layout, vault_passphrase):
+        with _paused(layout, vault_passphrase), progress(f"exporting hive {layout.name}"):
             export_hive(vault, archive, passphrase)
     say(f"Exported hive {layout.name} to {file} ({size(file.stat().st_size)}).")
     if (honey := honey_of(layout)) and not honey.is_relative_to(layout.root.resolve()):
@@ -102,7 +103,9 @@ def import_(file: Path, name: str | None, honey: Path | None, **key: Any) -> Non
         raise NotFound(f"{honey} is not a folder", "copy or clone the project there first")
     with open(file, "rb") as archive:
         arrival = Arrival(archive, ask_line("The archive's passphrase"), name)
-        vault = arrival.settle(*chosen_source(honey or arrival.layout.root, **key))
+        source = chosen_source(honey or arrival.layout.root, **key)
+        with progress(f"importing hive {arrival.layout.name}"):
+            vault = arrival.settle(*source)
     layout = arrival.layout
     register(layout)
     say(f"Imported hive {layout.name} into {layout.root}, with its key from {vault.source}.")

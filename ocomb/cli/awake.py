@@ -12,11 +12,16 @@ NOT_RUNNING = 3
 
 @click.group()
 def awake() -> None:
-    """Start, stop and check the hive's daemon."""
+    """Start, stop and check the hive's daemon.
+
+    \b
+      ocomb awake status
+      ocomb awake start --no-engine
+    """
 
 
 @awake.command()
-@click.option("--no-engine", "--sans-moteur", is_flag=True, help="Fly no mission until `ocomb queen resume`.")
+@click.option("--no-engine", is_flag=True, help="Fly no mission until `ocomb queen resume`.")
 @on_hive
 def start(hive: Hive, no_engine: bool) -> None:
     """Start the daemon, and wait until it is ready."""

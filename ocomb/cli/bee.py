@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from ocomb.cli import outcome
+from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.memory import memory
-from ocomb.cli.options import auth_option, badge_options, confirm, search_path
+from ocomb.cli.options import auth_option, badge_options, confirm, search_path, yes_option
 from ocomb.cli.output import Record, fields, json_option, note, say, show_json, table
 from ocomb.errors import BadInput, NotFound
 
@@ -36,9 +36,13 @@ def _bee_options(command: Callable[..., Any]) -> Callable[..., Any]:
         ),
         badge_options,
         click.option("--public/--private", default=None, help="A public bee's work always waits for you."),
-        click.option("--command", help="The program of the command bright, as in a shell."),
-        click.option("--provider", help="A model API of hive.toml, if not the bright's usual one."),
-        click.option("--model", help="The model, as the bright names it."),
+        click.option(
+            "--command", metavar="COMMAND", help="The program of the command bright, as in a shell."
+        ),
+        click.option(
+            "--provider", metavar="NAME", help="A model API of hive.toml, if not the bright's usual one."
+        ),
+        click.option("--model", metavar="NAME", help="The model, as the bright names it."),
         click.option("--bright", type=click.Choice(BRIGHTS), help="The bee's brain."),
     ):
         command = option(command)
@@ -52,13 +56,13 @@ def _bee_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def add(hive: Hive, name: str, **changes: Any) -> None:
     """Add a bee. By default it reads and writes the project, has a shell, and reaches only its model."""
     needs = hive.call("BeeAdd", name, _as_sent(changes))
-    say(f"Added {name}. Its beacons (standing instructions) go in {hive.layout.beacons(name)}.")
+    say(f"Added bee {name}. Its beacons (standing instructions) go in {hive.layout.beacons(name)}.")
     for need in needs:
         note(need, fg="yellow")
 
 
 @bee.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.bees)
 @_bee_options
 @click.option("--beacons", is_flag=True, help="Edit its standing instructions rather than its settings.")
 @on_hive
@@ -67,7 +71,7 @@ def edit(hive: Hive, name: str, beacons: bool, **changes: Any) -> None:
     if any(value not in (None, {}) for value in changes.values()):
         for need in hive.call("BeeEdit", name, _as_sent(changes)):
             note(need, fg="yellow")
-        say(f"Changed and sealed {name}.")
+        say(f"Changed and sealed bee {name}.")
         return
     from ocomb.cli.seal import review
 
@@ -97,12 +101,12 @@ def list_(hive: Hive, as_json: bool) -> None:
             "TOKENS TODAY": lambda each: f"{each['tokens_today']:,}",
             "BADGES": lambda each: each["fault"] or outcome.badges_in_brief(each["badges"]),
         },
-        "There are no bees.",
+        "There are no bees. `ocomb bee add NAME --bright BRIGHT` adds one.",
     )
 
 
 @bee.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.bees)
 @json_option
 @on_hive
 def show(hive: Hive, name: str, as_json: bool) -> None:
@@ -128,18 +132,18 @@ def show(hive: Hive, name: str, as_json: bool) -> None:
 
 
 @bee.command()
-@click.argument("name")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.argument("name", shell_complete=completion.bees)
+@yes_option
 @on_hive
 def remove(hive: Hive, name: str, yes: bool) -> None:
     """Remove a bee, with its HOME and memory."""
-    confirm(f"Remove {name}, with its HOME and memory?", yes)
+    confirm(f"Remove bee {name}, with its HOME and memory?", yes)
     hive.call("BeeRemove", name)
-    say(f"Removed {name}.")
+    say(f"Removed bee {name}.")
 
 
 @bee.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.bees)
 @click.argument("message")
 @click.option("--negotiate", is_flag=True, help="First choose which capabilities it has this time.")
 @auth_option
@@ -160,7 +164,7 @@ def ask(hive: Hive, name: str, message: str, negotiate: bool, auth: str | None) 
 
 
 @bee.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.bees)
 @on_hive
 def login(hive: Hive, name: str) -> None:
     """Run the vendor's own sign-in in the bee's cell. The bee can then read that login."""
@@ -177,6 +181,3 @@ def _as_sent(changes: Record) -> Record:
     except ValueError as error:
         raise BadInput(f"--command cannot be split into words: {error}", "check its quotes") from None
     return changes | {"command": command, "path": search_path()}
-
-
-bee.add_command(ask, "parler")

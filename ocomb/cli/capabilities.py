@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.output import Record, json_option, note, say, show_json
 from ocomb.errors import BadInput
@@ -12,7 +13,7 @@ from ocomb.text import harmless
 
 
 @click.command()
-@click.argument("bee")
+@click.argument("bee", shell_complete=completion.bees)
 @click.option("--on", multiple=True, metavar="NAME", help="Switch this capability on for the bee.")
 @click.option("--off", multiple=True, metavar="NAME", help="Switch it off.")
 @json_option

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Asleep, Hive, on_hive
 from ocomb.cli.output import Record, json_option, note, say, show_json, table
 from ocomb.text import size
@@ -11,7 +12,12 @@ from ocomb.text import size
 
 @click.group()
 def cell() -> None:
-    """Watch, freeze and stop the cells (sandboxes) in flight."""
+    """Watch, freeze and stop the cells (sandboxes) in flight.
+
+    \b
+      ocomb cell list
+      ocomb cell freeze last
+    """
 
 
 @cell.command("list")
@@ -27,7 +33,7 @@ def list_cells(hive: Hive, as_json: bool) -> None:
         show_json(cells)
         return
     columns: dict[str, str | Callable[[Record], object]] = {
-        "ID": "id",
+        "CYCLE": "id",
         "BEE": "bee",
         "STATE": lambda row: "frozen" if row["usage"]["frozen"] else "flying",
         "WALLS": lambda row: row["enclosure"] if row["protected"] else "unprotected",
@@ -47,7 +53,7 @@ def list_cells(hive: Hive, as_json: bool) -> None:
 
 
 @cell.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.cells)
 @on_hive
 def freeze(hive: Hive, id: str) -> None:
     """Suspend a cycle. Frozen time does not count towards its limit."""
@@ -56,7 +62,7 @@ def freeze(hive: Hive, id: str) -> None:
 
 
 @cell.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.cells)
 @on_hive
 def thaw(hive: Hive, id: str) -> None:
     """Let a frozen cycle go on."""
@@ -64,7 +70,7 @@ def thaw(hive: Hive, id: str) -> None:
 
 
 @cell.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.cells)
 @on_hive
 def stop(hive: Hive, id: str) -> None:
     """End a cycle now. What it had changed is held in the inbox."""

@@ -13,15 +13,37 @@ from jeepney import DBusAddress, HeaderFields, MessageFlag, MessageType, new_met
 from jeepney.io.blocking import DBusConnection, open_dbus_connection
 
 from ocomb import errors
+from ocomb.cli import completion
+from ocomb.cli.progress import progress
 from ocomb.errors import BadInput, NeedsPassphrase, NotFound, Refusal, Unavailable
 from ocomb.hive.layout import Layout, all_hives, named_hive
 from ocomb.wire import ERROR_PREFIX, HINT_MARK, INTERFACES, OBJECT, PREFIX, pack
 
 _NOBODY_THERE = ("org.freedesktop.DBus.Error.NameHasNoOwner", "org.freedesktop.DBus.Error.ServiceUnknown")
+# What a slow call is said to be doing. During Wait, the terminal is the cell's.
+_DOING = {
+    "Approve": "landing",
+    "Land": "inspecting and landing",
+    "Undo": "undoing",
+    "Diff": "gathering the changes",
+    "Stop": "stopping the cycle",
+    "CellStop": "stopping the cycle",
+    "Prove": "trying the walls",
+    "ReplayProof": "trying the walls",
+    "Wait": "",
+}
+
+hive_option = click.option(
+    "--hive", metavar="NAME", shell_complete=completion.hives, help="The hive (project) to act on."
+)
 
 
 class Asleep(Unavailable):
     """The daemon is not running."""
+
+
+class Lost(Unavailable):
+    """The daemon ended during a call."""
 
 
 class Hive:
@@ -61,11 +83,13 @@ class Hive:
         except (FileNotFoundError, ConnectionError):
             raise Asleep(f"hive {self.layout.name} is asleep", "ocomb awake start") from None
         try:
-            reply = self._connection.send_and_get_reply(call)
+            with progress(_DOING.get(method, f"waiting for hive {self.layout.name}")):
+                reply = self._connection.send_and_get_reply(call)
         except ConnectionError:
+            self._connection = None
             raise self._lost() from None
         if reply.header.message_type == MessageType.error:
-            raise self._refusal(reply.header.fields[HeaderFields.error_name], reply.body[0])
+            raise self._refusal(reply.header.fields[HeaderFields.error_name], "".join(reply.body[:1]))
         return _unpack(reply.body[0]) if reply.body else None
 
     @contextmanager
@@ -89,9 +113,7 @@ class Hive:
         return kind(message, hint) if mark else kind(text)
 
     def _lost(self) -> Refusal:
-        return Unavailable(
-            f"hive {self.layout.name} broke off its answer", "`ocomb log last` says what was done"
-        )
+        return Lost(f"hive {self.layout.name} stopped before it had answered", "ocomb log last")
 
 
 def on_hive(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,7 +123,7 @@ def on_hive(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_hive(*arguments: Any, hive: str | None, **options: Any) -> Any:
         return command(Hive(chosen_hive(hive)), *arguments, **options)
 
-    return click.option("--hive", metavar="NAME", help="The hive (project) to act on.")(with_hive)
+    return hive_option(with_hive)
 
 
 def chosen_hive(name: str | None) -> Layout:
@@ -112,13 +134,17 @@ def chosen_hive(name: str | None) -> Layout:
         raise NotFound("there is no hive yet", "in your project, run `ocomb hive init NAME --honey .`")
     if len(hives) == 1:
         return hives[0]
-    here = Path.cwd()
-    holding = {hive: honey for hive in hives if (honey := honey_of(hive)) and here.is_relative_to(honey)}
-    nearest = [hive for hive, honey in holding.items() if honey == max(holding.values())]
-    if len(nearest) != 1:
+    if len(nearest := hives_here(hives)) != 1:
         names = ", ".join(hive.name for hive in nearest or hives)
         raise BadInput(f"which hive? There are {names}", "add --hive NAME, or set OCOMB_HIVE")
     return nearest[0]
+
+
+def hives_here(hives: list[Layout]) -> list[Layout]:
+    """Those whose honey most closely holds the current folder."""
+    here = Path.cwd()
+    holding = {hive: honey for hive in hives if (honey := honey_of(hive)) and here.is_relative_to(honey)}
+    return [hive for hive, honey in holding.items() if honey == max(holding.values())]
 
 
 def honey_of(layout: Layout) -> Path | None:

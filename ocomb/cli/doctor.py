@@ -5,6 +5,7 @@ import sys
 import click
 
 from ocomb.cli.output import json_option, say, show_json
+from ocomb.cli.progress import progress
 from ocomb.text import harmless
 
 _COLOURS = {"ok": None, "limited": "yellow", "failed": "red"}
@@ -25,14 +26,17 @@ def doctor(as_json: bool) -> None:
     from ocomb.queen.checkup import Check, Checkup
 
     async def examine() -> list[Check]:
-        checks = []
-        async for check in Checkup().run():
+        checks: list[Check] = []
+        coming = aiter(Checkup().run())
+        while True:
+            with progress("trying this machine"):
+                if not (check := await anext(coming, None)):
+                    return checks
             checks.append(check)
             if not as_json:
                 say(f"{check.grade:8} {check.name:16} {harmless(check.detail)}", fg=_COLOURS[check.grade])
                 if check.fix:
                     say(f"{'':25} fix: {harmless(check.fix)}")
-        return checks
 
     checks = asyncio.run(examine())
     if as_json:

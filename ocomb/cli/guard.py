@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from ocomb.cli.client import Hive, on_hive
+from ocomb.cli import completion
+from ocomb.cli.client import Hive, hive_option, on_hive
 from ocomb.cli.options import auth_option
 from ocomb.cli.output import Record, fields, json_option, note, say, show_json, table, when
 from ocomb.errors import BadInput
@@ -19,7 +20,12 @@ _WHOLE = click.IntRange(-(2**31), 2**31)
 
 @click.group()
 def guard() -> None:
-    """What judges tool calls: rules, verdicts and the morning digest."""
+    """Set and explain the rules on tool calls, and read the digest.
+
+    \b
+      ocomb guard check mia 'shell:git push'
+      ocomb guard digest
+    """
 
 
 @guard.command()
@@ -51,7 +57,7 @@ def status(hive: Hive, as_json: bool) -> None:
 
 
 @guard.command()
-@click.argument("bee")
+@click.argument("bee", shell_complete=completion.bees)
 @click.argument("action")
 @auth_option
 @json_option
@@ -136,10 +142,15 @@ def _cost(spent: Record) -> str:
 
 @guard.group(invoke_without_command=True)
 @json_option
-@click.option("--hive", metavar="NAME", help="The hive (project) to act on.")
+@hive_option
 @click.pass_context
 def rules(context: click.Context, hive: str | None, as_json: bool) -> None:
-    """List and change the rules that allow, ask or deny."""
+    """List and change the rules that allow, ask or deny.
+
+    \b
+      ocomb guard rules
+      ocomb guard rules add ask shell 'git push *'
+    """
     if not context.invoked_subcommand:
         context.invoke(list_rules, hive=hive, as_json=as_json)
     else:
@@ -163,7 +174,7 @@ def list_rules(hive: Hive, as_json: bool) -> None:
 @click.argument("decision", type=click.Choice(list(EXIT_CODES)))
 @click.argument("capability")
 @click.argument("pattern")
-@click.option("--reason", default="", help="What the bee is told.")
+@click.option("--reason", default="", metavar="TEXT", help="What the bee is told.")
 @click.option(
     "--priority", type=_WHOLE, default=0, metavar="N", help="The highest wins; a tie goes to the strictest."
 )
@@ -182,7 +193,7 @@ def add(hive: Hive, decision: str, capability: str, pattern: str, reason: str, p
 
 
 @rules.command()
-@click.argument("id", type=_WHOLE)
+@click.argument("id", type=_WHOLE, shell_complete=completion.rules)
 @on_hive
 def remove(hive: Hive, id: int) -> None:
     """Remove a rule."""
@@ -226,8 +237,10 @@ def _read(file: Path) -> str:
 @click.option(
     "--secret-file", required=True, type=click.Path(path_type=Path), help="The secret that hives sign with."
 )
-@click.option("--listen", default="127.0.0.1", show_default=True, metavar="ADDRESS")
-@click.option("--port", type=click.IntRange(0, 65535), default=18810, show_default=True, metavar="N")
+@click.option("--listen", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="Where to listen.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=18810, show_default=True, metavar="N", help="The port."
+)
 def serve(file: Path, secret_file: Path, listen: str, port: int) -> None:
     """Be a hub: answer hives' requests from a rules file.
 

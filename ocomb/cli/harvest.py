@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from ocomb.cli import outcome
+from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.output import in_colour, note, say
 from ocomb.text import harmless
@@ -16,7 +16,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
-@click.argument("id", default="last")
+@click.argument("id", default="last", shell_complete=completion.cycles)
 @on_hive
 def diff(hive: Hive, id: str) -> None:
     """Show a cycle's changes, whether held, landed or still flying.
@@ -46,15 +46,15 @@ def _for_reading(patch: Iterable[bytes]) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("id", default="")
+@click.argument("id", default="", shell_complete=completion.cells)
 @on_hive
 def land(hive: Hive, id: str) -> None:
-    """Inspect and land a flying cycle's work so far, without stopping it."""
+    """Inspect and land a flying cycle's work so far. It flies on."""
     say(hive.call("Land", id))
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.cycles)
 @on_hive
 def undo(hive: Hive, id: str) -> None:
     """Restore what a cycle displaced, git refs included.

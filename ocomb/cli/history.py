@@ -5,23 +5,31 @@ import re
 
 import click
 
-from ocomb.cli import outcome
+from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.options import in_honey
-from ocomb.cli.output import Record, fields, json_option, say, show_json, table, when
+from ocomb.cli.output import Record, brief, fields, json_option, say, show_json, table, when
 from ocomb.text import size
 
 
 @click.command()
-@click.argument("id", required=False)
-@click.option("-n", "--most", default=20, type=click.IntRange(1, 1000), help="How many cycles to list.")
-@click.option("--bee", default="", metavar="NAME", help="List only this bee's cycles.")
+@click.argument("id", required=False, shell_complete=completion.cycles)
+@click.option(
+    "-n", "--most", default=20, type=click.IntRange(1, 1000), metavar="N", help="How many cycles to list."
+)
+@click.option(
+    "--bee", default="", metavar="NAME", shell_complete=completion.bees, help="List only this bee's cycles."
+)
 @json_option
 @on_hive
 def log(hive: Hive, id: str | None, most: int, bee: str, as_json: bool) -> None:
     """List the cycles, or show the signed receipt of one.
 
     An ID is any unique beginning of one, or `last`.
+
+    \b
+      ocomb log --bee mia -n 5
+      ocomb log last
     """
     found = hive.call("Cycle", id) if id else hive.call("Cycles", most, "", bee)
     if as_json:
@@ -37,18 +45,23 @@ def log(hive: Hive, id: str | None, most: int, bee: str, as_json: bool) -> None:
                 "BEE": "bee",
                 "STATUS": "status",
                 "CHANGES": lambda cycle: "" if cycle["harvest"] == "none" else cycle["harvest"],
-                "ASKED": lambda cycle: cycle["summary"][:60],
+                "ASKED": lambda cycle: brief(cycle["summary"]),
             },
-            "No cycle has flown yet. Try `ocomb run -- ls`.",
+            "No cycle has flown yet. `ocomb run -- ls` flies one.",
         )
 
 
 @click.command()
-@click.argument("subject", metavar="[ID|PATH]", default="last")
+@click.argument("subject", metavar="[ID|PATH]", default="last", shell_complete=completion.cycles_or_files)
 @json_option
 @on_hive
 def why(hive: Hive, subject: str, as_json: bool) -> None:
-    """Say which cycle last wrote a file, or why a cycle ended as it did."""
+    """Say which cycle last wrote a file, or why a cycle ended so.
+
+    \b
+      ocomb why src/app.py
+      ocomb why last
+    """
     is_cycle = re.fullmatch(r"last|[0-9a-f]{1,8}", subject) and not os.path.lexists(subject)
     found = hive.call("Cycle", subject) if is_cycle else hive.call("Why", in_honey(hive, subject))
     if as_json:
@@ -103,6 +116,7 @@ def _show_receipt(cycle: Record) -> None:
             ("suspended by", receipt["suspended"]),
             ("reached", receipt["reached"]),
             ("refused", [f"{target}: {reason}" for target, reason in receipt["refused"].items()]),
+            ("hosts", "it tried more than are listed" if receipt["more_hosts"] else ""),
             ("approvals", receipt["approvals"]),
             ("tokens", f"{usage['tokens']:,}"),
             ("cost", f"{usage['cost']:.4f}" if usage["cost"] else ""),

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from ocomb.cli import lifecycle
+from ocomb.cli import completion, lifecycle
 from ocomb.cli.archive import export, import_
 from ocomb.cli.client import Asleep, Hive, honey_of
 from ocomb.cli.keys import chosen_source, key_options
-from ocomb.cli.options import confirm
+from ocomb.cli.options import confirm, yes_option
 from ocomb.cli.output import json_option, note, say, show_json, table
+from ocomb.cli.progress import progress
 from ocomb.cli.setup import register, unregister
 from ocomb.errors import Conflict
 from ocomb.hive.layout import Layout, all_hives, check_name, hives_folder, named_hive
@@ -19,7 +20,12 @@ from ocomb.hive.layout import Layout, all_hives, check_name, hives_folder, named
 
 @click.group(commands=[export, import_])
 def hive() -> None:
-    """Make and manage hives: one for each project."""
+    """Make and manage hives: one for each project.
+
+    \b
+      ocomb hive init myhive --honey ~/project
+      ocomb hive export myhive.ocomb
+    """
 
 
 @hive.command()
@@ -43,6 +49,13 @@ def init(
       ocomb hive init myhive --honey ~/project
       ocomb hive init server --honey /srv/app --key-file ~/.config/ocomb/server.key
     """
+    say(made(make(name, honey, toolchains, template, **key_choice)))
+    note("hint: ocomb run -- COMMAND, or ocomb bee add NAME --bright claude-code", dim=True)
+
+
+def make(
+    name: str, honey: Path | None, toolchains: bool | None, template: str | None, **key_choice: Any
+) -> Layout:
     from ocomb.queen import founding
 
     layout = Layout(hives_folder() / check_name(name, "hive"))
@@ -50,12 +63,17 @@ def init(
     register(layout)
     try:
         source, passphrase = chosen_source(honey or layout.root / "honey", **key_choice)
-        founding.found(layout, honey, _chosen_toolchains(toolchains), source, passphrase, template)
+        shown = _chosen_toolchains(toolchains)
+        with progress(f"making hive {name}"):
+            founding.found(layout, honey, shown, source, passphrase, template)
     except BaseException:
         unregister(layout)
         raise
-    say(f"Made hive {name} in {layout.root}, for the honey (project) {honey_of(layout)}.")
-    note("Next: ocomb run -- COMMAND, or ocomb bee add NAME --bright claude-code", dim=True)
+    return layout
+
+
+def made(layout: Layout) -> str:
+    return f"Made hive {layout.name} in {layout.root}, for the honey (project) {honey_of(layout)}."
 
 
 def _chosen_toolchains(wanted: bool | None) -> list[Path]:
@@ -82,7 +100,9 @@ def list_(as_json: bool) -> None:
         show_json(hives)
     else:
         table(
-            hives, {"HIVE": "name", "STATE": "state", "HONEY": "honey"}, "No hive yet: ocomb hive init NAME"
+            hives,
+            {"HIVE": "name", "STATE": "state", "HONEY": "honey"},
+            "There are no hives. `ocomb hive init NAME --honey .` makes one.",
         )
 
 
@@ -94,8 +114,8 @@ def _state(layout: Layout) -> str:
 
 
 @hive.command()
-@click.argument("name")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.argument("name", shell_complete=completion.hives)
+@yes_option
 def remove(name: str, yes: bool) -> None:
     """Remove a hive with its vault, history and held work. The project stays as it is."""
     from ocomb.queen import founding
@@ -109,6 +129,7 @@ def remove(name: str, yes: bool) -> None:
             )
     confirm(f"Remove hive {name}, with its vault, history and held work?", yes)
     lifecycle.stop(layout)
-    founding.remove(layout)
+    with progress(f"removing hive {name}"):
+        founding.remove(layout)
     unregister(layout)
     say(f"Removed hive {name}.")

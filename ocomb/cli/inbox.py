@@ -2,6 +2,7 @@
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.options import in_honey
 from ocomb.cli.output import Record, json_option, note, say, show_json, when
@@ -35,23 +36,27 @@ def show_item(item: Record) -> None:
 
 
 @click.command()
-@click.argument("id")
-@click.argument("paths", nargs=-1)
+@click.argument("id", shell_complete=completion.items)
+@click.argument("paths", nargs=-1, type=click.Path(readable=False))
 @click.option("--always", is_flag=True, help="For a question: write a rule, so that it is not asked again.")
 @on_hive
 def approve(hive: Hive, id: str, paths: tuple[str, ...], always: bool) -> None:
-    """Land held work, or only some PATHS of it; or allow what was asked.
+    """Land held work or some PATHS of it, or allow what was asked.
 
     It never overwrites a newer edit, and refuses if the work has changed since `ocomb diff` showed it.
+
+    \b
+      ocomb approve last
+      ocomb approve 3f9c src tests
     """
     chosen = [in_honey(hive, path) for path in paths]
     say(hive.call("Approve", id, [] if b"." in chosen else chosen, always))
 
 
 @click.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.items)
 @click.argument("words", metavar="[REASON]", nargs=-1)
-@click.option("--reason", default="", help="The same as REASON.")
+@click.option("--reason", default="", metavar="TEXT", help="The same as REASON.")
 @on_hive
 def reject(hive: Hive, id: str, words: tuple[str, ...], reason: str) -> None:
     """Discard held work, or refuse what was asked. The bee is told the reason."""

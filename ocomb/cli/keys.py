@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ocomb.cli.output import Command
+from ocomb.cli.progress import progress
 from ocomb.errors import BadInput
 
 if TYPE_CHECKING:
@@ -23,7 +24,12 @@ def key_options(command: Command) -> Command:
     """Add the options that say where the vault's key is kept. `chosen_source` reads them."""
     options: list[Callable[[Command], Command]] = [
         click.option("--keyring", is_flag=True, help="Keep the vault's key in the desktop's keyring."),
-        click.option("--key-file", metavar="FILE", help="Keep it in FILE, which is made if absent."),
+        click.option(
+            "--key-file",
+            type=click.Path(readable=False),
+            metavar="FILE",
+            help="Keep it in FILE, which is made if absent.",
+        ),
         click.option("--passphrase", is_flag=True, help="Derive it from a passphrase, asked at each start."),
         click.option("--systemd-creds", is_flag=True, help="Have systemd encrypt it (systemd 256 or later)."),
     ]
@@ -53,7 +59,8 @@ def chosen_source(honey: Path, **options: Any) -> tuple["Source", str | None]:
 def unlock_here(vault: "Vault") -> str | None:
     """For the commands that work without the daemon. Returns the passphrase, if it took one."""
     passphrase = ask_line("The vault's passphrase") if vault.source.kind == "passphrase" else None
-    vault.unlock(passphrase)
+    with progress("opening the vault"):
+        vault.unlock(passphrase)
     return passphrase
 
 

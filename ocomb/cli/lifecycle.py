@@ -13,6 +13,7 @@ from typing import Any
 
 from ocomb import processes
 from ocomb.cli.client import Asleep, Hive
+from ocomb.cli.progress import progress
 from ocomb.errors import Unavailable
 from ocomb.hive.layout import Layout, has_user_manager, runtime_folder, session_folder
 
@@ -22,7 +23,8 @@ _INHERITED = ("HOME", "PATH", "LANG", "TZ", "OCOMB_HOME", "DBUS_SESSION_BUS_ADDR
 
 
 def start(layout: Layout) -> None:
-    started = _start_unit(layout) if has_user_manager() else _start_detached(layout)
+    with progress(f"waking hive {layout.name}"):
+        started = _start_unit(layout) if has_user_manager() else _start_detached(layout)
     if not started:
         from ocomb.hive.parsing import parse_hive
 
@@ -32,18 +34,12 @@ def start(layout: Layout) -> None:
 
 
 def stop(layout: Layout) -> None:
-    if has_user_manager():
-        unit = _unit(layout)
-        if unit.LoadState == b"loaded":
+    with progress(f"stopping hive {layout.name}"):
+        if not has_user_manager():
+            _stop_detached(layout)
+        elif (unit := _unit(layout)).LoadState == b"loaded":
             unit.Stop(b"replace")
             _settled(unit)
-        return
-    with suppress(Asleep, ProcessLookupError):
-        daemon = os.pidfd_open(Hive(layout).call_if_awake("Status")["pid"])
-        signal.pidfd_send_signal(daemon, signal.SIGTERM)
-        if not select.select([daemon], [], [], PATIENCE)[0]:
-            signal.pidfd_send_signal(daemon, signal.SIGKILL)
-        os.close(daemon)
 
 
 def user_bus() -> Any:
@@ -111,3 +107,12 @@ def _start_detached(layout: Layout) -> bool:
             ready, _, _ = select.select([notices.fileno(), ended], [], [], PATIENCE)
             os.close(ended)
             return notices.fileno() in ready and notices.recv(64) == b"READY=1"
+
+
+def _stop_detached(layout: Layout) -> None:
+    with suppress(Asleep, ProcessLookupError):
+        daemon = os.pidfd_open(Hive(layout).call_if_awake("Status")["pid"])
+        signal.pidfd_send_signal(daemon, signal.SIGTERM)
+        if not select.select([daemon], [], [], PATIENCE)[0]:
+            signal.pidfd_send_signal(daemon, signal.SIGKILL)
+        os.close(daemon)

@@ -2,6 +2,7 @@
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.output import Record, json_option, note, say, show_json, when
 from ocomb.errors import BadInput
@@ -9,7 +10,7 @@ from ocomb.text import count
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.bees)
 @click.option("--search", metavar="WORDS", help="Search its whole history.")
 @click.option("--pin", metavar="WORDS", help="Always give it these words, byte for byte.")
 @click.option("--forget", metavar="WORDS", help="Forget each pin, message and summary that has these words.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive
 from ocomb.errors import BadInput
 
@@ -23,6 +24,7 @@ _BADGES = {
 auth_option = click.option(
     "--auth", type=click.Choice(["policy", "manual", "hub"]), help="Who decides on tool calls this time."
 )
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
 def badge_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,7 +37,9 @@ def badge_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     decorated = click.option("--shell/--no-shell", default=None, help="May run commands.")(with_badges)
     for badge, (flag, metavar, text) in reversed(_BADGES.items()):
-        decorated = click.option(flag, badge, multiple=True, metavar=metavar, help=text)(decorated)
+        offers = {"PATH": click.Path().shell_complete, "BEE": completion.bees}.get(metavar)
+        option = click.option(flag, badge, multiple=True, metavar=metavar, shell_complete=offers, help=text)
+        decorated = option(decorated)
     return decorated
 
 

@@ -2,9 +2,14 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
-from ocomb.cli.client import Hive
+from ocomb.cli.client import Asleep, Hive, Lost
 from ocomb.cli.output import Record, note, say
+from ocomb.cli.progress import progress
+from ocomb.errors import Unavailable
 from ocomb.hive.layout import KEEPER
 from ocomb.text import count, harmless
 
@@ -15,22 +20,45 @@ MARKS = {"added": "A", "changed": "M", "deleted": "D"}
 
 def follow(hive: Hive, cycle: str) -> None:
     """Stream a cycle's progress, then report on it and exit accordingly. Ctrl-C stops the cycle."""
-    import json
-
-    try:
-        with hive.stream("Follow", cycle) as lines:
-            for step in map(json.loads, lines):
-                if step["kind"] == "output":
-                    print(harmless(step["text"], lines=True), end="", flush=True)
-                elif step["kind"] == "text":
-                    say(step["text"])
-                else:
-                    note("· " + harmless(step["text"]), dim=True)
-    except KeyboardInterrupt:
-        hive.call("Stop", cycle)
-    receipt = hive.call("Cycle", cycle)["receipt"]
+    with outliving(hive, cycle):
+        try:
+            with hive.stream("Follow", cycle) as lines:
+                _show_steps(lines)
+        except KeyboardInterrupt:
+            hive.call_if_awake("Stop", cycle)
+        receipt = hive.call_if_awake("Cycle", cycle)["receipt"]
     report(receipt)
     sys.exit({"done": 0, "held": HELD}.get(receipt["status"], 1))
+
+
+@contextmanager
+def outliving(hive: Hive, cycle: str) -> Iterator[None]:
+    """If the daemon ends meanwhile, say so. It is not ours to start again."""
+    try:
+        yield
+    except (Asleep, Lost):
+        raise Unavailable(
+            f"hive {hive.layout.name} stopped during cycle {cycle}",
+            "the work so far is kept: `ocomb log` wakes the hive, and says where it is",
+        ) from None
+
+
+def _show_steps(lines: BinaryIO) -> None:
+    import json
+
+    mid_line = False
+    while True:
+        with progress("" if mid_line else "working"):
+            if not (line := lines.readline()).endswith(b"\n"):
+                return
+        step = json.loads(line)
+        mid_line = step["kind"] == "output" and not step["text"].endswith("\n")
+        if step["kind"] == "output":
+            print(harmless(step["text"], lines=True), end="", flush=True)
+        elif step["kind"] == "text":
+            say(step["text"])
+        else:
+            note("· " + harmless(step["text"]), dim=True)
 
 
 def report(receipt: Record, *, quiet: bool = False) -> None:

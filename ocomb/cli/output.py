@@ -7,19 +7,24 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TextIO, TypeVar
 
 import click
 
-from ocomb.errors import Refusal
+from ocomb.errors import NotFound, Refusal
 from ocomb.text import harmless
 
 Record = dict[str, Any]
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_COLOURS = {
+# With less room than this for its last column, a table becomes a list of records.
+_NARROWEST_COLUMN = 16
+COLOURS = {
     **dict.fromkeys(("done", "landed", "awake", "allow", "stands"), "green"),
-    **dict.fromkeys(("held", "locked", "ask", "skipped", "missed", "interrupted", "frozen"), "yellow"),
+    **dict.fromkeys(
+        ("held", "locked", "paused", "ask", "skipped", "missed", "interrupted", "frozen"), "yellow"
+    ),
     **dict.fromkeys(("failed", "deny", "broken", "breached", "unprotected"), "red"),
     "flying": "cyan",
 }
@@ -43,12 +48,12 @@ def note(text: str, **style: Any) -> None:
 
 def complain(error: Refusal | OSError) -> int:
     """Print the error and its hint, and return its exit code."""
-    if isinstance(error, OSError):
-        error = Refusal(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    note(f"ocomb: {error.message}", fg="red")
-    if error.hint:
-        note(f"hint: {error.hint}")
-    return error.exit_code
+    refusal = _as_refusal(error) if isinstance(error, OSError) else error
+    with suppress(OSError):
+        note(f"ocomb: {refusal.message}", fg="red")
+        if refusal.hint:
+            note(f"hint: {refusal.hint}")
+    return refusal.exit_code
 
 
 def show_json(value: object) -> None:
@@ -69,10 +74,15 @@ def table(
         for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(columns, *cells, strict=True)]
-    widths[-1] = 0
-    say("  ".join(map(str.ljust, columns, widths)), bold=True)
-    for line in cells:
-        print("  ".join(_paint(cell, width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    if indent + min(widths[-1], _NARROWEST_COLUMN) > _screen_width():
+        for index, line in enumerate(cells):
+            print(end="\n" * bool(index))
+            fields(zip(map(str.lower, columns), line, strict=True))
+        return
+    say("  ".join(map(str.ljust, columns, widths)).rstrip(), bold=True)
+    for *first, last in cells:
+        print("  ".join([*map(_paint, first, widths), _paint(_folded(last, indent), 0)]).rstrip())
 
 
 def fields(pairs: Iterable[tuple[str, object]]) -> None:
@@ -81,22 +91,60 @@ def fields(pairs: Iterable[tuple[str, object]]) -> None:
     width = max(len(label) for label, _ in shown)
     for label, value in shown:
         for index, item in enumerate(value if isinstance(value, list) else [value]):
-            print(("" if index else harmless(label)).ljust(width), _paint(_cell(item), 0), sep="  ")
+            heading = ("" if index else harmless(label)).ljust(width)
+            print(heading, _paint(_folded(_cell(item), width + 2), 0), sep="  ")
+
+
+def brief(text: str, most: int = 60) -> str:
+    """The beginning of a text, on one line."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def when(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
 
 
+def _as_refusal(error: OSError) -> Refusal:
+    if isinstance(error, FileNotFoundError) and not error.filename:
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            return NotFound("the current folder has been deleted", "cd to one that exists")
+    reason = (error.strerror or str(error)).lower()
+    return Refusal(f"{error.filename}: {reason}" if error.filename else reason)
+
+
+def _screen_width() -> int:
+    """A pipe has room for anything."""
+    try:
+        return os.get_terminal_size(1).columns or sys.maxsize
+    except OSError:
+        return sys.maxsize
+
+
+def _folded(cell: str, indent: int) -> str:
+    """Words stay whole, so that a path or a key can be copied."""
+    room = _screen_width() - indent
+    if len(cell) <= room or room < _NARROWEST_COLUMN:
+        return cell
+    import textwrap
+
+    lines = textwrap.wrap(cell, room, break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * indent).join(lines)
+
+
 def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, list | tuple):
         return ", ".join(map(_cell, value))
     return harmless(value if isinstance(value, bytes) else "" if value is None else str(value))
 
 
 def _paint(cell: str, width: int) -> str:
-    if cell in _COLOURS and in_colour(sys.stdout):
-        return click.style(cell.ljust(width), fg=_COLOURS[cell])
+    if cell in COLOURS and in_colour(sys.stdout):
+        return click.style(cell.ljust(width), fg=COLOURS[cell])
     return cell.ljust(width)
 
 

@@ -7,32 +7,26 @@ from datetime import datetime
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
-from ocomb.cli.output import Record, fields, json_option, say, show_json, table, when
+from ocomb.cli.output import Record, brief, fields, json_option, say, show_json, table, when
 from ocomb.cli.seal import seal, verify
 from ocomb.cli.taint import promote, taint
 from ocomb.cli.vault import vault
 from ocomb.text import count, size
 
-ALIASES = {
-    "verifier": "verify",
-    "coffre": "vault",
-    "quarantaine": "quarantine",
-    "teinte": "taint",
-    "promouvoir": "promote",
-}
 BADGES = ("read", "write", "net", "shell", "services", "talk")
 LONGEST_DETAILS = 100
 
 
-class Propolis(click.Group):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return super().get_command(ctx, ALIASES.get(cmd_name, cmd_name))
-
-
-@click.group(cls=Propolis, commands=[promote, seal, taint, vault, verify])
+@click.group(commands=[promote, seal, taint, vault, verify])
 def propolis() -> None:
-    """The vault (secrets), seals (signatures) and audit log."""
+    """Keep the vault (secrets), seals (signatures) and audit log.
+
+    \b
+      ocomb propolis vault set anthropic
+      ocomb propolis verify
+    """
 
 
 @propolis.command()
@@ -94,13 +88,19 @@ def _remark(bee: Record) -> str:
 
 @propolis.command()
 @click.option(
-    "--lines", "-n", type=click.IntRange(1, 10_000), default=20, show_default=True, help="How many entries."
+    "-n",
+    "--most",
+    "--lines",
+    type=click.IntRange(1, 10_000),
+    default=20,
+    metavar="N",
+    help="How many entries to list.",
 )
 @json_option
 @on_hive
-def audit(hive: Hive, lines: int, as_json: bool) -> None:
+def audit(hive: Hive, most: int, as_json: bool) -> None:
     """Show the last entries of the audit log."""
-    with hive.stream("AuditTail", lines) as log:
+    with hive.stream("AuditTail", most) as log:
         entries = [json.loads(line)["entry"] for line in log]
     if as_json:
         show_json(entries)
@@ -123,11 +123,11 @@ def _details(entry: Record) -> str:
             name: shown.get(name) for name in ("bee", "bright", "enclosure", "status", "harvest", "error")
         }
     text = " ".join(f"{name}={value}" for name, value in shown.items() if value not in (None, "", [], {}))
-    return text if len(text) <= LONGEST_DETAILS else text[: LONGEST_DETAILS - 1] + "…"
+    return brief(text, LONGEST_DETAILS)
 
 
 @propolis.command()
-@click.argument("cycle", metavar="[ID]", required=False)
+@click.argument("cycle", metavar="[ID]", required=False, shell_complete=completion.cycles)
 @on_hive
 def export(hive: Hive, cycle: str | None) -> None:
     """Print a cycle's signed receipt, or the whole audit log.

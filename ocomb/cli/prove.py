@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.output import Record, json_option, say, show_json, table
 from ocomb.errors import BadInput
@@ -15,8 +16,13 @@ LARGEST_REPORT = 1 << 20
 
 
 @click.command()
-@click.argument("bee", required=False)
-@click.option("--replay", type=Path, metavar="REPORT", help="Verify a report, prove again, and compare.")
+@click.argument("bee", required=False, shell_complete=completion.bees)
+@click.option(
+    "--replay",
+    type=click.Path(path_type=Path),
+    metavar="REPORT",
+    help="Verify a report, prove again, and compare.",
+)
 @json_option
 @on_hive
 def prove(hive: Hive, bee: str | None, replay: Path | None, as_json: bool) -> None:

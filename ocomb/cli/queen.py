@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.capabilities import capabilities
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.keys import ask_line, by_descriptor
 from ocomb.cli.options import auth_option
-from ocomb.cli.output import Record, fields, json_option, note, say, show_json, table, when
+from ocomb.cli.output import Record, brief, fields, json_option, note, say, show_json, table, when
 from ocomb.errors import BadInput
 
 _priority = click.IntRange(-1000, 1000)
@@ -25,10 +26,10 @@ def queen() -> None:
 
 
 @queen.command()
-@click.argument("words", metavar="[BEE] MISSION", nargs=-1, required=True)
-@click.option("--bee", metavar="NAME", help="The same as BEE.")
+@click.argument("words", metavar="[BEE] MISSION", nargs=-1, required=True, shell_complete=completion.bees)
+@click.option("--bee", metavar="NAME", shell_complete=completion.bees, help="The same as BEE.")
 @click.option("--needs", multiple=True, metavar="CAPABILITY", help="What the chosen bee must be able to do.")
-@click.option("--priority", type=_priority, help="Higher goes first. The default is 0.")
+@click.option("--priority", type=_priority, metavar="N", help="Higher goes first. The default is 0.")
 @auth_option
 @json_option
 @on_hive
@@ -58,9 +59,9 @@ def missions(hive: Hive, ended: bool, as_json: bool) -> None:
 
 
 @queen.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.missions)
 @click.argument("prompt", metavar="[MISSION]", required=False)
-@click.option("--priority", type=_priority, help="Higher goes first.")
+@click.option("--priority", type=_priority, metavar="N", help="Higher goes first.")
 @on_hive
 def amend(hive: Hive, id: str, **amendment: Any) -> None:
     """Change a mission. A working bee takes it in at the next heartbeat, and keeps its work."""
@@ -70,7 +71,7 @@ def amend(hive: Hive, id: str, **amendment: Any) -> None:
 
 
 @queen.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.missions)
 @on_hive
 def cancel(hive: Hive, id: str) -> None:
     """Drop a mission. If its bee is at work it stops at once, and the work is held."""
@@ -133,4 +134,4 @@ def say_queued(mission: Record) -> None:
 
 
 def _brief(mission: Record) -> str:
-    return str(mission["prompt"][:60])
+    return brief(mission["prompt"])

@@ -9,12 +9,13 @@ from typing import Any
 
 import click
 
-from ocomb.cli import outcome
-from ocomb.cli.client import Hive, chosen_hive
+from ocomb.cli import completion, outcome
+from ocomb.cli.client import Hive, chosen_hive, hive_option, hives_here
 from ocomb.cli.options import auth_option, badge_options, search_path
 from ocomb.cli.output import complain
 from ocomb.cli.streams import Streams
 from ocomb.errors import Refusal
+from ocomb.hive.layout import Layout, all_hives
 
 # As with env(1) and timeout(1): every lower code could be the command's own.
 NOT_RUN = 125
@@ -23,13 +24,20 @@ _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--hive", "name", metavar="NAME", help="The hive (project) to act on.")
-@click.option("--bee", metavar="NAME", help="Use this bee's badges and HOME.")
+@hive_option
+@click.option("--bee", metavar="NAME", shell_complete=completion.bees, help="Use this bee's badges and HOME.")
 @badge_options
-@click.option("--port", "ports", multiple=True, type=click.IntRange(1, 65535), help="Show this port here.")
+@click.option(
+    "--port",
+    "ports",
+    multiple=True,
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="Show this port of the cell on your own loopback.",
+)
 @auth_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(name: str | None, command: tuple[str, ...], **options: Any) -> None:
+def run(hive: str | None, command: tuple[str, ...], **options: Any) -> None:
     """Run a command in a cell (sandbox), then land or hold its changes.
 
     The command sees the project and the system's programs, but not your home, keys or network. Its exit
@@ -41,13 +49,21 @@ def run(name: str | None, command: tuple[str, ...], **options: Any) -> None:
       ocomb run --net docs.example.org --port 8000 -- make serve
     """
     try:
-        hive = Hive(chosen_hive(name))
-        receipt = attend(hive, "Run", [os.fsencode(word) for word in command], **options)
-    except Refusal as refusal:
-        complain(refusal)
+        receipt = attend(Hive(_hive_for(hive)), "Run", [os.fsencode(word) for word in command], **options)
+    except (Refusal, OSError) as error:
+        complain(error)
         sys.exit(NOT_RUN)
     outcome.report(receipt, quiet=True)
     sys.exit(receipt.get("exit_code", NOT_RUN))
+
+
+def _hive_for(name: str | None) -> Layout:
+    """Someone at a terminal expects the command to run where they are."""
+    if name or os.environ.get("OCOMB_HIVE") or not os.isatty(2) or hives_here(all_hives()):
+        return chosen_hive(name)
+    from ocomb.cli.welcome import hive_for_here
+
+    return hive_for_here()
 
 
 def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str, Any]:

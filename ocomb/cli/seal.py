@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ocomb.cli.client import chosen_hive
+from ocomb.cli.client import chosen_hive, hive_option
 from ocomb.cli.keys import ask_line, unlock_here
+from ocomb.cli.options import yes_option
 from ocomb.cli.output import json_option, note, say, show_json
+from ocomb.cli.progress import progress
 from ocomb.errors import BadInput, BrokenSeal, Refusal
 from ocomb.hive.layout import Layout
 from ocomb.text import count, size
@@ -22,14 +24,13 @@ if TYPE_CHECKING:
     from ocomb.propolis.seals import Pending
     from ocomb.propolis.signatures import PublicKey
 
-_hive_option = click.option("--hive", metavar="NAME", help="The hive (project) to act on.")
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--yes", "-y", is_flag=True, help="Seal without asking.")
-@_hive_option
+@yes_option
+@hive_option
 def seal(files: tuple[Path, ...], yes: bool, hive: str | None) -> None:
     """Show changed settings and instructions, and seal (sign) them.
 
@@ -120,7 +121,7 @@ def _check(layout: Layout, change: "Pending") -> None:
 @click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--key", metavar="PUBLIC_KEY", help="The public key to trust: its file, or its one line.")
 @json_option
-@_hive_option
+@hive_option
 def verify(file: Path | None, key: str | None, as_json: bool, hive: str | None) -> None:
     """Check the audit log and every seal, or an exported FILE.
 
@@ -133,7 +134,9 @@ def verify(file: Path | None, key: str | None, as_json: bool, hive: str | None) 
         verify_hive(chosen_hive(hive), _public_key(key) if key else None, as_json)
         return
     trusted = _public_key(key) if key else Vault(chosen_hive(hive)).public_key
-    _report(examine_export(file, trusted), str(trusted), as_json, sealed=None)
+    with progress("verifying"):
+        findings = examine_export(file, trusted)
+    _report(findings, str(trusted), as_json, sealed=None)
 
 
 def verify_hive(layout: Layout, trusted: "PublicKey | None" = None, as_json: bool = False) -> None:
@@ -142,7 +145,8 @@ def verify_hive(layout: Layout, trusted: "PublicKey | None" = None, as_json: boo
     from ocomb.propolis.vault import Vault
 
     vault = Vault(layout)
-    findings, seals = AuditLog(layout, vault).verify(), Seals(layout, vault)
+    with progress("verifying the audit log"):
+        findings, seals = AuditLog(layout, vault).verify(), Seals(layout, vault)
     if trusted and trusted != vault.public_key:
         findings.faults.insert(0, "the hive's key is not the one that you gave")
     changes = [f"{change.name} {change.fault}" for change in seals.pending()]

@@ -16,6 +16,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from ocomb.cli.progress import in_foreground
+
 CHUNK = 1 << 20
 PAGE = 4096
 _OUTPUT_FLAGS = 1
@@ -25,7 +27,7 @@ class Streams:
     """`theirs` are the cell's standard input, output and error."""
 
     def __init__(self) -> None:
-        self.terminal = os.isatty(0) and os.isatty(1) and _in_foreground()
+        self.terminal = os.isatty(0) and os.isatty(1) and in_foreground(0)
         self._outputs: list[tuple[int, int]] = []
         self._screen = next((fd for fd in (1, 2) if os.isatty(fd)), None)
         if self._screen:
@@ -72,13 +74,6 @@ class Streams:
             termios.tcsetwinsize(self._pty, termios.tcgetwinsize(self._screen or 1))
 
 
-def _in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return True  # Not our controlling terminal, so job control does not apply.
-
-
 def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
@@ -104,7 +99,7 @@ def _drain(source: int, target: int, is_pty: bool) -> None:
 
 def _feed(pipe: int) -> None:
     with suppress(OSError), open(pipe, "wb"):
-        if (not os.isatty(0) or _in_foreground()) and _is_wanted(pipe):
+        if (not os.isatty(0) or in_foreground(0)) and _is_wanted(pipe):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 16 * PAGE)
             _copy(0, pipe)
 

@@ -5,11 +5,11 @@ from typing import BinaryIO
 
 import click
 
-from ocomb.cli import outcome
+from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.options import badge_options
 from ocomb.cli.output import Record, json_option, note, say, show_json, table
-from ocomb.errors import NotFound
+from ocomb.errors import BadInput, NotFound
 from ocomb.hive.layout import swarmlet_name
 
 _MORE_THAN_ALLOWED = 2 << 20
@@ -63,13 +63,18 @@ def list_(hive: Hive, as_json: bool) -> None:
 
 
 @swarmlet.command()
-@click.argument("id")
+@click.argument("id", shell_complete=completion.swarmlets)
 @on_hive
 def stop(hive: Hive, id: str) -> None:
     """Stop a swarmlet's cycle by its id; or by the swarmlet's name, its cycle and its schedule."""
-    found = [
-        each for each in hive.call("Swarmlets") if id == each["name"] or each["cycle"].startswith(id or "-")
-    ]
+    swarmlets = hive.call("Swarmlets")
+    if not (found := [each for each in swarmlets if id == each["name"]]):
+        flying = [each for each in swarmlets if each["cycle"]]
+        found = (
+            flying[-1:] if id == "last" else [each for each in flying if each["cycle"].startswith(id or "-")]
+        )
+        if len(found) > 1:
+            raise BadInput(f"more than one swarmlet's cycle begins with {id}", "type more of the id")
     if not found:
         raise NotFound(f"there is no swarmlet {id}", "ocomb swarmlet list")
     for each in found:

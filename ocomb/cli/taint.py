@@ -2,6 +2,7 @@
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.inbox import approve, show_item
 from ocomb.cli.output import json_option, note, say, show_json
@@ -27,8 +28,8 @@ def taint(hive: Hive, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("id")
-@click.argument("paths", nargs=-1)
+@click.argument("id", shell_complete=completion.items)
+@click.argument("paths", nargs=-1, type=click.Path(readable=False))
 @on_hive
 @click.pass_context
 def promote(context: click.Context, hive: Hive, id: str, paths: tuple[str, ...]) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.keys import ask_line, ask_secret, by_descriptor, chosen_kind, key_options
 from ocomb.cli.output import json_option, note, say, show_json
@@ -12,7 +13,12 @@ from ocomb.errors import BadInput
 
 @click.group()
 def vault() -> None:
-    """Keep API keys and other secrets, out of every cell's reach."""
+    """Keep API keys and other secrets, out of every cell's reach.
+
+    \b
+      ocomb propolis vault set anthropic
+      ocomb propolis vault set forge < token.txt
+    """
 
 
 @vault.command("set", context_settings={"allow_extra_args": True})
@@ -48,7 +54,7 @@ def list_(hive: Hive, as_json: bool) -> None:
 
 
 @vault.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.secrets)
 @on_hive
 def remove(hive: Hive, name: str) -> None:
     """Forget a secret."""

@@ -2,18 +2,24 @@
 
 import click
 
+from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
-from ocomb.cli.output import json_option, show_json, table, when
+from ocomb.cli.output import brief, json_option, show_json, table, when
 from ocomb.cli.queen import say_queued
 
 
 @click.group()
 def waggle() -> None:
-    """Send messages to bees, and see those between them."""
+    """Send messages to bees, and see those between them.
+
+    \b
+      ocomb waggle send mia "the API is frozen until Monday"
+      ocomb waggle status
+    """
 
 
 @waggle.command()
-@click.argument("bee")
+@click.argument("bee", shell_complete=completion.bees)
 @click.argument("message")
 @on_hive
 def send(hive: Hive, bee: str, message: str) -> None:
@@ -31,7 +37,9 @@ def broadcast(hive: Hive, message: str) -> None:
 
 
 @waggle.command()
-@click.option("-n", "--most", default=20, type=click.IntRange(1, 1000), help="How many to list.")
+@click.option(
+    "-n", "--most", default=20, type=click.IntRange(1, 1000), metavar="N", help="How many messages to list."
+)
 @json_option
 @on_hive
 def status(hive: Hive, most: int, as_json: bool) -> None:
@@ -48,7 +56,7 @@ def status(hive: Hive, most: int, as_json: bool) -> None:
             "CHAIN": lambda message: " > ".join([*message["instigators"], message["bee"]]),
             "STATE": "state",
             "TAINT": lambda message: "tainted" if message["tainted"] else "",
-            "TEXT": lambda message: message["prompt"][:60],
+            "TEXT": lambda message: brief(message["prompt"]),
         },
         "No message has been sent.",
     )
