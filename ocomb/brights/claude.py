@@ -125,6 +125,7 @@ class ClaudeCode(VendorCli):
         )
         # fmt: on
         env |= {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
+        env["ENABLE_TOOL_SEARCH"] = "false"
         return Setup(options=options, env=env, mounts=(servers,))
 
     def _attended(self, briefing: Briefing, env: dict[str, str], servers: Data) -> Setup:
@@ -150,7 +151,7 @@ class ClaudeCode(VendorCli):
     async def converse(
         self, briefing: Briefing, stdin: StreamWriter, stdout: StreamReader, host: Host
     ) -> Outcome:
-        session, error, result = "", "", _Event("result")
+        session, error, result = briefing.session, "", _Event("result")
         async with channel.Desk() as desk:
             async for event in events(stdout, _Event):
                 if event is None:

@@ -83,6 +83,7 @@ class Codex(VendorCli):
             "analytics": {"enabled": False},
             "feedback": {"enabled": False},
             "features": features,
+            "agents": {"enabled": bool(briefing.actions)},
             "mcp_servers": mcp_table(briefing, required=True, env_vars=["OCOMB_CHANNEL", "OCOMB_ORDERS"]),
             "projects": {str(briefing.honey): {"trust_level": "trusted" if attended else "untrusted"}},
         }

@@ -14,6 +14,16 @@ from ocomb.brights.programs import Install
 from ocomb.brights.vendor import HOOK_SECONDS, Course, Json, Setup, VendorCli, mcp_servers, mcp_table
 from ocomb.hive.calls import ToolCall
 
+# Tools that act on nothing by themselves. `update_topic` stays, or it would send an empty group of tools.
+_AIDS = (
+    "activate_skill",
+    "enter_plan_mode",
+    "invoke_agent",
+    "list_background_processes",
+    "read_background_output",
+    "write_todos",
+)
+
 
 class _Stats(Struct, frozen=True):
     input_tokens: Count = 0
@@ -95,6 +105,8 @@ class Gemini(VendorCli):
             "advanced": {"ignoreLocalEnv": True},
             "mcp": {"allowed": [*mcp_servers(briefing), "ocomb"]},
         }
+        if not briefing.actions:
+            settings["tools"]["exclude"] += _AIDS
         env["GEMINI_CLI_NO_RELAUNCH"] = "true"
         return Setup(options=options, env=env, replace={".gemini/settings.json": settings})
 
@@ -112,7 +124,7 @@ class Gemini(VendorCli):
         self, briefing: Briefing, stdin: StreamWriter, stdout: StreamReader, host: Host
     ) -> Outcome:
         stdin.close()
-        outcome, said = Outcome(), ""
+        outcome, said = Outcome(session=briefing.session), ""
         async for event in events(stdout, _Event):
             if said and event and event.type in ("tool_use", "result"):
                 host.progress("text", said)

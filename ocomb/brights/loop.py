@@ -34,7 +34,7 @@ class OpenAI(Bright):
         self, briefing: Briefing, stdin: StreamWriter, stdout: StreamReader, host: Host
     ) -> Outcome:
         stdin.close()
-        outcome = Outcome()
+        outcome = Outcome(session=briefing.session)
         async for event in events(stdout, _Event):
             if event and event.text:
                 host.progress("text", event.text)

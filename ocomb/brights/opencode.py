@@ -89,6 +89,8 @@ class OpenCode(VendorCli):
 
     def setup(self, briefing: Briefing, *, attended: bool) -> Setup:
         permission = dict.fromkeys(self.tools_for(briefing, offered=False), "deny")
+        if not briefing.actions:
+            permission |= dict.fromkeys(("skill", "task", "todowrite"), "deny")
         servers = {
             name: {"type": "local", "command": server.command, "environment": server.env}
             for name, server in mcp_servers(briefing).items()
@@ -129,7 +131,7 @@ class OpenCode(VendorCli):
         self, briefing: Briefing, stdin: StreamWriter, stdout: StreamReader, host: Host
     ) -> Outcome:
         stdin.close()
-        outcome = Outcome()
+        outcome = Outcome(session=briefing.session)
         async for event in events(stdout, _Event):
             match event:
                 case _Event(type="step_start"):

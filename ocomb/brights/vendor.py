@@ -87,7 +87,7 @@ class VendorCli(Bright):
         return {event: [entry] for event in events}
 
     def tools_for(self, briefing: Briefing, *, offered: bool) -> list[str]:
-        actions = briefing.actions | {"other"}
+        actions = briefing.actions and briefing.actions | {"other"}
         return [name for name, (action, *_) in self.tools.items() if (action in actions) == offered]
 
 

@@ -5,6 +5,7 @@ It writes JSON lines: `{"text": …}` for what the model says, then `{"outcome":
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,7 @@ MANNER = (
     "You work unattended in the project folder {honey}. Nobody can answer a question. Use your tools, if you "
     "have any, until the work is done. Then say in a few lines what you did. A refusal by ocomb is final."
 )
+_STOPPED = "[the cycle was stopped before this call ended]"
 _DROPPED = "[left out to save room]"
 
 
@@ -37,10 +39,12 @@ def main(bright: str) -> int:
     messages = _recall(memory, orders["session"], orders["model"]["api"])
     session = orders["session"] if messages else os.urandom(16).hex()
     messages.append({"role": "user", "content": prompts.opening(orders, resumed=bool(messages))})
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         outcome = {"answer": _work(bright, orders, model, messages)}
-    except (ModelError, OSError) as error:
-        outcome = {"error": str(error)}
+    except (ModelError, OSError, KeyboardInterrupt) as error:
+        outcome = {"error": str(error) or "it was stopped"}
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     memory.parent.mkdir(parents=True, exist_ok=True)
     record = {"version": 1, "session": session, "api": orders["model"]["api"], "messages": messages}
     memory.write_bytes(daemon.encode(record))
@@ -59,13 +63,17 @@ def _work(bright: str, orders: Json, model: Model, messages: list[Json]) -> str:
         reply = model.reply([{"role": "system", "content": system}, *messages], schemas)
         if not reply["content"] and "tool_calls" not in reply and messages[-1]["role"] == "user":
             raise ModelError("the model's reply was empty: its server may have dropped a malformed tool call")
-        messages.append(reply)
+        # Every call has a result from the start, so that a conversation cut short can be resumed.
+        calls = reply.get("tool_calls", [])
+        results = [
+            {"role": "tool", "tool_call_id": call.get("id", ""), "content": _STOPPED} for call in calls
+        ]
+        messages += [reply, *results]
         _report(text=reply["content"])
-        if "tool_calls" not in reply:
+        if not calls:
             return str(reply["content"])
-        for call in reply["tool_calls"]:
-            result = _use(bright, offered, call["function"]["name"], call["function"].get("arguments") or {})
-            messages.append({"role": "tool", "tool_call_id": call.get("id", ""), "content": result})
+        for function, result in zip((call["function"] for call in calls), results, strict=True):
+            result["content"] = _use(bright, offered, function["name"], function.get("arguments") or {})
     raise ModelError(f"the model gave no answer in {MOST_STEPS} steps")
 
 

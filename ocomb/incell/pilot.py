@@ -35,9 +35,12 @@ def main(*argv: str) -> int:
         from . import rehearsal
 
         rehearsal.start(*course["shell_tool"])
+    # The cell ends with this process, and a CLI that is stopped needs a moment to save its session.
+    stopped = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     if orders["session"] and (code := _fly(orders, resumed=True)) is not None:
         return code
-    return _fly(orders, resumed=False) or 0
+    return 128 + signal.SIGTERM if stopped.is_set() else _fly(orders, resumed=False) or 0
 
 
 def _fly(orders: dict[str, Any], *, resumed: bool) -> int | None:

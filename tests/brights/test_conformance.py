@@ -226,6 +226,37 @@ def test_a_session_resumes_and_a_lost_one_starts_afresh(hive, model, ask):
     assert "Third question." in afresh
 
 
+@pytest.mark.slow
+@every
+def test_a_session_outlives_a_cycle_that_the_queen_stops(hive, model, ask):
+    model.says(shell("echo clue-$((6*7))"), Failure(429, {"Retry-After": 1}), "Finished.")
+    hive.ask("mia", "work")
+    hive.settle()
+    assert len(model.requests) >= 3
+    assert "clue-42" in model.requests[-1].text
+
+
+@pytest.mark.slow
+@every
+def test_the_daemons_tools_are_offered(hive, model, ask):
+    hive.ocomb("bee", "add", "scout", "--bright", "command", "--command", "tee heard.txt")
+    hive.configure("mia", badges={"talk": ["scout"]})
+    model.says(call("send", bee="scout", text="Clover to the east."), "done")
+    ask()
+    hive.settle()
+    assert "Clover to the east." in (hive.honey / "heard.txt").read_text()
+
+
+@pytest.mark.slow
+@every
+def test_a_bee_with_no_rights_is_offered_no_tool(hive, model, ask, bright):
+    hive.configure("mia", badges={"read": [], "write": [], "shell": False})
+    ask()
+    chatter = {"wait", "request_user_input_async", "send_message_to_user_async", "clock.sleep"}
+    fixed = {"codex": {"exec", *chatter}, "gemini": {"update_topic"}}
+    assert set(model.requests[-1].tools) <= fixed.get(bright, set())
+
+
 @every
 def test_its_own_mcp_servers_and_skills(hive, model, ask):
     (hive.root / "skills/tidy").mkdir(parents=True)
