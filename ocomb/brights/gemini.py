@@ -67,6 +67,7 @@ class Gemini(VendorCli):
         begun='"type":"init"',
         instructions=".gemini/OCOMB.md",
         shell_tool=("run_shell_command", "command"),
+        warned=False,  # At SIGTERM it erases the turn from its session.
     )
 
     def launch(self, briefing: Briefing) -> Launch:

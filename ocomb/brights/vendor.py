@@ -40,6 +40,7 @@ class Course(Struct, frozen=True, kw_only=True):
 
     `resume` goes before a session's id, `begun` is in the first line that shows a session under way,
     `instructions` is the file under HOME that it takes them from, and `shell_tool` is for a rehearsal.
+    One that is not `warned` gets no SIGTERM when the cycle is stopped, and ends with the cell.
     """
 
     resume: tuple[str, ...]
@@ -47,6 +48,7 @@ class Course(Struct, frozen=True, kw_only=True):
     instructions: str
     shell_tool: tuple[str, str]
     greeting: Json = {}
+    warned: bool = True
 
 
 class VendorCli(Bright):

@@ -12,6 +12,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from . import daemon, prompts
@@ -37,7 +38,8 @@ def main(*argv: str) -> int:
         rehearsal.start(*course["shell_tool"])
     # The cell ends with this process, and a CLI that is stopped needs a moment to save its session.
     stopped = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    if course["warned"]:
+        signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     if orders["session"] and (code := _fly(orders, resumed=True)) is not None:
         return code
     return 128 + signal.SIGTERM if stopped.is_set() else _fly(orders, resumed=False) or 0
@@ -49,7 +51,7 @@ def _fly(orders: dict[str, Any], *, resumed: bool) -> int | None:
     argv = [os.path.expanduser(word) for word in course["argv"]]
     argv += [*course["resume"], orders["session"]] if resumed else []
     prompt = prompts.opening(orders, resumed=resumed)
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cli:
+    with subprocess.Popen(argv, stdin=PIPE, stdout=PIPE, start_new_session=not course["warned"]) as cli:
         assert cli.stdin and cli.stdout
         begun = threading.Event()
         feeding = (os.dup(cli.stdin.fileno()), prompt, course["greeting"], begun)
