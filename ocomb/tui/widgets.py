@@ -10,7 +10,7 @@ from textual import events
 from textual.widget import Widget
 from textual.widgets import Input
 
-from ocomb.cli.output import _COLOURS as COLOURS
+from ocomb.cli.output import COLOURS
 from ocomb.text import harmless
 from ocomb.tui.lines import FILE, Line
 
