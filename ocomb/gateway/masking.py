@@ -1,21 +1,15 @@
 """Keeps a secret out of an answer, should the upstream echo it."""
 
-import json
 from collections.abc import Iterable
-from urllib.parse import quote, quote_plus
 
-
-def spellings(secret: str) -> set[bytes]:
-    escaped = json.dumps(secret)[1:-1]
-    forms = (secret, escaped, escaped.replace("/", "\\/"), quote(secret), quote_plus(secret))
-    return {form.encode() for form in forms}
+from ocomb.hive.secrecy import spellings
 
 
 class Mask:
     """Puts as many asterisks as it takes away, so that lengths stay true."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for secret in secrets if secret for form in spellings(secret)}
+        forms = {form.encode() for secret in secrets if secret for form in spellings(secret)}
         self._forms = sorted(forms, key=len, reverse=True)
         self._held = b""
 

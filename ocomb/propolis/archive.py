@@ -1,6 +1,5 @@
 """A whole hive in one file under a passphrase, to move it or to keep it safe."""
 
-import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from ocomb.propolis.anchor import Anchor, Head, LogMark, SealsMark, place_of
 from ocomb.propolis.audit import AuditLog
 from ocomb.propolis.entries import REPAIR
 from ocomb.propolis.keysources import Source
+from ocomb.propolis.locks import holding
 from ocomb.propolis.vault import Vault, rekeyed
 
 
@@ -37,7 +37,8 @@ def export_hive(vault: Vault, file: BinaryIO, passphrase: str) -> None:
     """The hive must be asleep, and stays so meanwhile."""
     layout = vault.layout
     portable = vault.under_passphrase(passphrase)
-    with _asleep(layout):
+    awake = Conflict(f"hive {layout.name} is awake", "run `ocomb awake stop` first")
+    with holding(layout.daemon_lock, busy=awake):
         head = AuditLog(layout, vault).append("hive-export", durable=True).head
         manifest = _Manifest(layout.name, portable, head, Anchor(layout).read(SealsMark) or SealsMark(0))
         records = packing.pack(layout.root, leave_out=[vault.path, layout.daemon_log])
@@ -87,16 +88,6 @@ class Arrival:
         anchor.write(LogMark(key, "", head, head))
         anchor.write(self._manifest.seals)
         return former.latest.number if former and former.key == key else 0
-
-
-@contextmanager
-def _asleep(layout: Layout) -> Iterator[None]:
-    with open(layout.daemon_lock, "wb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Conflict(f"hive {layout.name} is awake", "run `ocomb awake stop` first") from None
-        yield
 
 
 @contextmanager

@@ -3,10 +3,12 @@
 import codecs
 import hmac
 import os
+import re
 import signal
 import sys
 import unicodedata
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +18,8 @@ from msgspec.structs import replace
 from ocomb import processes
 from ocomb.errors import BadInput, Locked, Refusal
 from ocomb.files import write_file
-from ocomb.hive.layout import all_hives, session_folder
+from ocomb.hive.layout import all_hives, runtime_folder, session_folder
+from ocomb.propolis.locks import holding
 from ocomb.text import harmless
 
 KEY_SIZE = 32
@@ -97,13 +100,24 @@ class KeyFile(_Source, frozen=True, tag="key-file"):
     def __str__(self) -> str:
         return f"the key file {self.path}"
 
+    def shares_file(self, other: Self) -> bool:
+        return os.path.realpath(self.path) == os.path.realpath(other.path)
+
+    def next_path(self) -> str:
+        """A free name beside this one, and never an earlier one: FILE.2, then FILE.3."""
+        numbered = re.fullmatch(r"(.*)\.([0-9]{1,6})", self.path)
+        stem, number = (numbered[1], int(numbered[2])) if numbered else (self.path, 1)
+        return next(path for later in count(number + 1) if not os.path.lexists(path := f"{stem}.{later}"))
+
     def new_key(self, place: str, passphrase: str | None) -> tuple[Self, bytes]:
         path = Path(self.path).absolute()
-        if not os.path.lexists(path):
+        # Of two hives made at once, the second would otherwise replace the first one's key.
+        with holding(runtime_folder() / "key-file.lock"):
             try:
-                write_file(path, f"{os.urandom(KEY_SIZE).hex()}\n".encode())
+                if not os.path.lexists(path):
+                    write_file(path, f"{os.urandom(KEY_SIZE).hex()}\n".encode())
             except OSError as error:
-                raise BadInput(f"cannot make {path}: {error.strerror}", "name another key file") from None
+                raise BadInput(f"cannot make {path}: {error.strerror}", "name one with --key-file") from None
         source = replace(self, path=str(path), salt=os.urandom(16))
         try:
             return source, source.key(None)

@@ -15,7 +15,9 @@ from keyring.backends.SecretService import Keyring
 from keyring.errors import KeyringLocked
 
 SERVICE = "ocomb"
-PATIENCE = 2.5
+# A mute keyring must not hold up a hive's start, and one that is merely slow must not fail it.
+FIRST_WORD = 2.5
+PATIENCE = 15
 
 _SECRETS = DBusAddress(
     "/org/freedesktop/secrets", "org.freedesktop.secrets", "org.freedesktop.Secret.Service"
@@ -30,6 +32,7 @@ class Unprompted(Keyring):
         # gnome-keyring may serve a client's first call before it has registered the client, and if that
         # call reads a property it aborts, which locks the keyring. So the first one asks for nothing.
         connection.send_and_get_reply(new_method_call(_SECRETS, "ReadAlias", "s", (SERVICE,)))
+        signal.setitimer(signal.ITIMER_REAL, PATIENCE)
         collection = secretstorage.Collection(connection)
         self.unlock(collection)
         return collection
@@ -41,7 +44,7 @@ class Unprompted(Keyring):
 
 def main(action: str, item: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.setitimer(signal.ITIMER_REAL, PATIENCE)
+    signal.setitimer(signal.ITIMER_REAL, FIRST_WORD if action == "get" else PATIENCE)
     keyring: Any = Unprompted()  # type: ignore[no-untyped-call]
     try:
         if action == "delete":

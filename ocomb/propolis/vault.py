@@ -4,14 +4,11 @@ The file's header says where its key comes from, and is authenticated with the r
 take seconds and happens only in `unlock`; every other call is quick, and raises Locked until then.
 """
 
-import json
 import os
 import re
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal, Self
-from urllib.parse import quote
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -21,6 +18,7 @@ from msgspec import Struct
 from ocomb.errors import BadInput, BadSettings, BrokenSeal, Conflict, Locked, NotFound, Refusal
 from ocomb.files import write_file
 from ocomb.hive.layout import Layout
+from ocomb.hive.secrecy import spellings
 from ocomb.propolis.anchor import Anchor, LogMark, place_of
 from ocomb.propolis.keysources import KeyFile, Keyring, Passphrase, Source
 from ocomb.propolis.locks import holding
@@ -65,23 +63,6 @@ def _header(source: Source) -> bytes:
     return b"ocomb vault 1\0" + msgspec.json.encode(source)
 
 
-class _Masks:
-    """Each value as it stands, and as JSON or a URL would spell it."""
-
-    def __init__(self, earlier: Mapping[str, str], secrets: Mapping[str, str]) -> None:
-        self.labels = dict(earlier)
-        for name, value in secrets.items():
-            in_json = (json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
-            for spelling in (value, *in_json, quote(value), quote(value, safe="")):
-                self.labels[spelling] = f"[vault:{name}]"
-
-    def apply(self, text: str) -> str:
-        found = sorted((spelling for spelling in self.labels if spelling in text), key=len, reverse=True)
-        for spelling in found:
-            text = text.replace(spelling, self.labels[spelling])
-        return text
-
-
 class _Open(Struct, frozen=True):
     key: bytes
     contents: _Contents
@@ -97,7 +78,7 @@ class Vault:
         self._unlocking = threading.Lock()
         self._failures = 0
         self._open: _Open | None = None
-        self._masks = _Masks({}, {})
+        self._labels: dict[str, str] = {}
         self._why_locked = ("the vault is locked", "run `ocomb propolis vault unlock`")
 
     @classmethod
@@ -135,7 +116,7 @@ class Vault:
             raise BrokenSeal(f"{self.public_key_file} is missing or damaged", "restore it") from None
 
     def unlock(self, passphrase: str | None = None) -> None:
-        """Free when already open. Never prompts; a keyring gets 2.5 s to answer."""
+        """Free when already open. Never prompts; a mute keyring is given up after 2.5 s."""
         if self._open:
             return
         failures = self._failures
@@ -188,15 +169,14 @@ class Vault:
             kept = {other: value for other, value in contents.secrets.items() if other != name}
             self._store(_Contents(contents.seed, kept), source, key)
 
-    def rotate(self, source: Source | None = None, passphrase: str | None = None) -> None:
+    def rotate(self, source: Source, passphrase: str | None = None) -> None:
         """Put everything under a new key. The signing key stays, so seals and receipts hold."""
         with holding(self._lock_file):
             contents, old, _ = self._reread()
-            source = source or old
-            if isinstance(old, KeyFile) and isinstance(source, KeyFile) and old.path == source.path:
+            if isinstance(old, KeyFile) and isinstance(source, KeyFile) and old.shares_file(source):
                 raise BadInput(
                     "a new key needs a new key file: other hives may depend on this one",
-                    "run `ocomb propolis vault rotate --key-file NEW_FILE`",
+                    "leave out --key-file, and ocomb makes one beside it",
                 )
             self._store(contents, *source.new_key(place_of(self.layout), passphrase))
             old.forget(place_of(self.layout))
@@ -214,7 +194,10 @@ class Vault:
 
     def mask(self, text: str) -> str:
         """Replace each secret by `[vault:NAME]`, those replaced or removed since unlocking included."""
-        return self._masks.apply(text)
+        found = (spelling for spelling in self._labels if spelling in text)
+        for spelling in sorted(found, key=len, reverse=True):
+            text = text.replace(spelling, self._labels[spelling])
+        return text
 
     def sign(self, purpose: str, message: bytes) -> bytes:
         """`public_key.verify` checks it."""
@@ -251,7 +234,10 @@ class Vault:
         self._adopt(contents, key)
 
     def _adopt(self, contents: _Contents, key: bytes) -> None:
-        self._masks = _Masks(self._masks.labels, contents.secrets)
+        # A new dict, since another thread may be masking.
+        self._labels = self._labels | {
+            each: f"[vault:{name}]" for name, value in contents.secrets.items() for each in spellings(value)
+        }
         self._open = _Open(key, contents, HiveKey(contents.seed))
 
 

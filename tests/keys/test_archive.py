@@ -81,6 +81,7 @@ def test_what_cells_leave_is_carried_as_it_is(layout, vault, imported, tmp_path)
         assert (os.pread(sparse.fileno(), 4, 1 << 38), sparse.seek(0, 2)) == (b"far\0", 1 << 39)
 
 
+@pytest.mark.slow
 def test_any_depth_goes_there_and_back(tmp_path):
     records = [*[Folder(b"honey", 0o700, 0, {})] * 3000, *[Leave()] * 3000]
     (root := tmp_path / "deep").mkdir()

@@ -113,9 +113,17 @@ def test_a_passphrase_vault_waits_locked_and_opens_without_a_restart(hive, tmp_p
     assert hive.pid() == daemon
     hive.ocomb("hive", "export", tmp_path / "archive", input=f"{PASSPHRASE}\r\nanother horse\r\n")
 
-    hive.ocomb("propolis", "vault", "rotate", "--key-file", tmp_path / "key")
-    assert "--key-file" in refused(hive, "propolis", "vault", "rotate", code=2)
-    assert "awake" in hive.ocomb("awake", "restart").stdout
+
+def test_a_key_file_is_rotated_to_a_new_one_beside_it(new_hive, project, tmp_path):
+    hive = new_hive(project, "--key-file", tmp_path / "key")
+    hive.ocomb("propolis", "vault", "set", "kept", input=KEY)
+    for old, new in [("key", "key.2"), ("key.2", "key.3")]:
+        before = (tmp_path / old).read_text()
+        assert str(tmp_path / new) in hive.ocomb("propolis", "vault", "rotate").stdout
+        assert (tmp_path / old).read_text() == before != (tmp_path / new).read_text()
+        (tmp_path / old).unlink()
+    hive.ocomb("awake", "restart")
+    assert hive.json("propolis", "vault", "list") == ["kept"]
 
 
 def test_a_locked_missing_or_mute_keyring_leaves_the_daemon_ready_and_locked(elsewhere, own_keyring, own_bus):
@@ -199,6 +207,7 @@ def test_status_names_rings_limits_and_what_suspends_promises(hive):
     assert "unprotected" in shown and "by seals switched off" in shown and "ring 3" not in shown
 
 
+@pytest.mark.slow
 def test_exports_verify_on_another_machine_with_the_public_key_alone(hive, elsewhere, tmp_path):
     hive.sh("echo hello > new")
     key, file = hive.json("propolis", "status")["public_key"], tmp_path / "export"
@@ -211,6 +220,7 @@ def test_exports_verify_on_another_machine_with_the_public_key_alone(hive, elsew
     refused(elsewhere, "propolis", "verify", file, "--key", "nonsense", code=2)
 
 
+@pytest.mark.slow
 def test_a_hive_moves_with_its_secrets_history_homes_and_held_work(hive, elsewhere, tmp_path):
     hive.ocomb("propolis", "vault", "set", "key", input=KEY)
     hive.sh("echo remembered > ~/note; ln -s note ~/link; echo landed > new")
@@ -237,6 +247,7 @@ def test_a_hive_moves_with_its_secrets_history_homes_and_held_work(hive, elsewhe
     elsewhere.ocomb("propolis", "verify")
 
 
+@pytest.mark.slow
 def test_a_hive_with_a_cycle_in_flight_is_not_exported(hive, tmp_path):
     cycle = hive.start("true")
     assert "in flight" in refused(hive, "hive", "export", tmp_path / "archive", input=PASSPHRASE, code=73)

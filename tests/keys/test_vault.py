@@ -1,11 +1,13 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 from jeepney import HeaderFields
@@ -50,9 +52,11 @@ def test_a_value_that_cannot_be_masked_or_sent_is_refused(vault, value):
 
 def test_a_locked_vault_gives_nothing_and_signs_nothing(layout, vault, secret):
     locked = Vault(layout)
-    for use in (locked.names, lambda: locked.set("a", secret), lambda: locked.sign("p", b""), locked.rotate):
+    for use, *arguments in [(locked.names,), (locked.set, "a", secret), (locked.sign, "p", b"")]:
         with pytest.raises(Locked):
-            use()
+            use(*arguments)
+    with pytest.raises(Locked):
+        locked.rotate(Keyring())
     assert locked.public_key == vault.public_key
 
 
@@ -111,7 +115,7 @@ def test_rotation_through_every_source_keeps_secrets_and_signing_key(layout, vau
     steps = [
         (Passphrase(), "caf\xe9 au lait"),
         (Keyring(), None),
-        (None, None),
+        (Keyring(), None),
         (KeyFile(f"{tmp_path}/2"), None),
     ]
     for source, passphrase in steps:
@@ -125,12 +129,20 @@ def test_rotation_through_every_source_keeps_secrets_and_signing_key(layout, vau
                 before.key(None)
 
 
-def test_a_rotation_that_fails_changes_nothing(layout, vault):
+def test_a_rotation_that_fails_changes_nothing(layout, vault, tmp_path):
     before = vault.path.read_bytes()
-    for source, passphrase in [(Passphrase(), "short"), (None, None), (KeyFile("/proc/key"), None)]:
+    (same := tmp_path / "link").symlink_to(vault.source.path)
+    for source in (Passphrase(), vault.source, KeyFile(str(same)), KeyFile("/proc/key")):
         with pytest.raises(BadInput):
-            vault.rotate(source, passphrase)
+            vault.rotate(source, "short")
     assert vault.path.read_bytes() == before
+
+
+def test_hives_made_at_once_can_share_a_new_key_file(layout, tmp_path):
+    layouts = [Layout(layout.root.with_name(f"h{number}")) for number in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda each: Vault.create(each, KeyFile(f"{tmp_path}/shared")), layouts))
+    assert not any(reopened(each).locked for each in layouts)
 
 
 def test_a_passphrase_must_be_given_and_right(layout):
@@ -152,7 +164,7 @@ def test_destroy_removes_the_keyring_item_and_the_anchor(layout):
 def test_rotating_or_removing_a_copy_leaves_the_originals_key(layout, tmp_path):
     Vault.create(layout)
     first, second = (Layout(shutil.copytree(layout.root, tmp_path / name / "one")) for name in "ab")
-    reopened(first).rotate()
+    reopened(first).rotate(Keyring())
     Vault(second).destroy()
     assert not reopened(layout).locked and Anchor(layout).folder.exists()
 
@@ -175,6 +187,7 @@ def test_a_missing_keyring_names_the_way_out(layout, own_bus, monkeypatch):
         assert "--key-file" in refusal.value.hint and not Vault(layout).path.exists()
 
 
+@pytest.mark.slow
 def test_a_mute_keyring_is_given_up_on(layout, own_bus, monkeypatch):
     Vault.create(layout)
     monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", own_bus)
@@ -189,6 +202,15 @@ def test_a_mute_keyring_is_given_up_on(layout, own_bus, monkeypatch):
             while message := mute.receive(timeout=0.2):
                 callers.add(message.header.fields[HeaderFields.sender])
         assert len(callers - {"org.freedesktop.DBus"}) == 1
+
+
+@pytest.mark.slow
+def test_a_slow_keyring_still_takes_a_new_key(layout, own_bus, own_keyring, monkeypatch):
+    monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", own_bus)
+    own_keyring.daemon.send_signal(signal.SIGSTOP)
+    threading.Timer(5, own_keyring.daemon.send_signal, [signal.SIGCONT]).start()
+    Vault.create(layout)
+    assert not reopened(layout).locked
 
 
 def test_a_locked_keyring_is_never_asked_to_prompt(layout, own_bus, own_keyring, monkeypatch):
@@ -235,7 +257,8 @@ def test_mask_covers_spellings_overlaps_and_former_values(vault, secret):
         vault.set(name, value)
     vault.remove("short")
     assert vault.mask(f"{secret}-more, {secret}.") == "[vault:long], [vault:short]."
-    for spelling in (odd, json.dumps(odd)[1:-1], quote(odd, safe="")):
+    in_json = json.dumps(odd)[1:-1]
+    for spelling in (odd, in_json, in_json.replace("/", "\\/"), quote(odd, safe=""), quote_plus(odd)):
         assert vault.mask(f"<{spelling}>") == "<[vault:odd]>"
 
 

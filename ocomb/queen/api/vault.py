@@ -7,7 +7,7 @@ import select
 from msgspec import Struct
 
 from ocomb.errors import BadInput, Locked
-from ocomb.propolis.keysources import source_named
+from ocomb.propolis.keysources import KeyFile, source_named
 from ocomb.propolis.vault import check_secret_name
 from ocomb.queen.api import Descriptor, operation
 from ocomb.queen.queen import Queen
@@ -73,7 +73,12 @@ async def vault_remove(queen: Queen, name: str) -> None:
 
 @operation("Propolis1")
 async def vault_rotate(queen: Queen, kind: str, key_file: str, passphrase: Descriptor) -> VaultState:
-    """Put the vault under a new key of that `kind`. Leave empty what that kind does not need."""
+    """Put the vault under a new key of that `kind`. Leave empty what that kind does not need.
+
+    With no `key_file`, a vault that has one gets a new file beside it. The old one is left as it is.
+    """
+    if not key_file and isinstance(old := queen.vault.source, KeyFile):
+        key_file = old.next_path()
     source = source_named(kind, key_file, queen.honey().folder)
     phrase = await read_secret(passphrase)
     await queen.unlocked(widening=True)
