@@ -86,7 +86,7 @@ class Lab:
         return found
 
 
-@pytest.fixture(params=["bwrap", "podman"])
+@pytest.fixture(params=["bwrap", pytest.param("podman", marks=pytest.mark.slow)])
 def enclosure(request):
     return request.param
 

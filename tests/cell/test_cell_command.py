@@ -65,7 +65,10 @@ def test_a_frozen_cell_does_not_outlive_its_hive(hive, how):
         assert "the hive was stopped" in hive.ocomb("log", "last").stdout
 
 
-@pytest.mark.parametrize(("enclosure", "walls"), [("podman", "podman"), ("none", "unprotected")])
+@pytest.mark.parametrize(
+    ("enclosure", "walls"),
+    [pytest.param("podman", "podman", marks=pytest.mark.slow), ("none", "unprotected")],
+)
 def test_work_lands_from_the_other_enclosures(hive, enclosure, walls):
     hive.configure(enclosure=enclosure)
     run = hive.start("git mv src lib; git commit -qm Move; echo kept >~/note")
@@ -75,6 +78,33 @@ def test_work_lands_from_the_other_enclosures(hive, enclosure, walls):
     assert run.returncode == 0, said
     assert (hive.honey / "lib/app.py").exists(), said
     assert Path(hive.root, ".home/keeper/note").read_text() == "kept\n"
+
+
+@pytest.mark.parametrize("enclosure", ["podman", pytest.param("none", marks=pytest.mark.slow)])
+def test_what_a_killed_daemon_leaves_is_cleared_and_what_lives_is_not(new_hive, project, tmp_path, enclosure):
+    def left():
+        folders = [path for path in (tmp_path / "ocomb/cells").iterdir() if path.is_dir()]
+        return {folder.name for folder in folders}
+
+    def containers():
+        return subprocess.check_output(["podman", "ps", "--all", "--format={{.Names}}"], text=True)
+
+    # Without a user manager, no new daemon comes before we have looked.
+    apart = {"XDG_STATE_HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path / "run")}
+    (tmp_path / "run").mkdir(mode=0o700)
+    killed, living = (new_hive(project, "--key-file", tmp_path / "key", env=apart) for _ in range(2))
+    for hive in (killed, living):
+        hive.configure(enclosure=enclosure)
+    doomed = killed.start("true")
+    [name] = left()
+    run = living.start("true")
+    os.kill(killed.pid(), signal.SIGKILL)
+    doomed.communicate()
+    assert name in left() and (name in containers()) == (enclosure == "podman")
+    killed.ocomb("awake", "start")
+    until(lambda: name not in left())
+    assert name not in containers() and len(left()) == 1
+    assert run.finish("echo alive")[0] == "alive\n" and not left()
 
 
 @pytest.mark.vm

@@ -20,7 +20,9 @@ from ocomb.propolis.cell import gate
 from ocomb.propolis.cell.plan import Doors, Plan
 from ocomb.propolis.mounts import Bind, Data, Overlay
 
-everywhere = pytest.mark.parametrize("enclosure", ["bwrap", "podman", "none"])
+everywhere = pytest.mark.parametrize(
+    "enclosure", ["bwrap", pytest.param("podman", marks=pytest.mark.slow), "none"]
+)
 
 
 @everywhere

@@ -13,7 +13,9 @@ import pytest
 from ocomb.propolis.cell import gauges, running
 from ocomb.propolis.cell.plan import Enforced
 
-everywhere = pytest.mark.parametrize("enclosure", ["bwrap", "podman", "none"])
+everywhere = pytest.mark.parametrize(
+    "enclosure", ["bwrap", pytest.param("podman", marks=pytest.mark.slow), "none"]
+)
 either_way = pytest.mark.parametrize("manager", [True, False], ids=["scope", "no-manager"])
 in_bwrap = pytest.mark.parametrize("enclosure", ["bwrap"])
 

@@ -3,16 +3,13 @@
 import asyncio
 import os
 import socket
-import tempfile
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 
 from ocomb.dbusnext import MessageBus
 from ocomb.errors import Refusal, Unavailable
-from ocomb.files import remove_tree
 from ocomb.hive.contract import Enclosure, Limits
 from ocomb.propolis import renames
-from ocomb.propolis.cell import enclosures, podman, scope
+from ocomb.propolis.cell import enclosures, podman, scope, scratches
 from ocomb.propolis.cell.nurse import Order
 from ocomb.propolis.cell.plan import Doors, Plan
 from ocomb.propolis.cell.running import Cell
@@ -34,6 +31,7 @@ class Cells:
         self._usher = Usher()
         self._spare: tuple[object, asyncio.Task[Post]] | None = None
         self._closed = False
+        self._sweeping = asyncio.create_task(scratches.sweep())
 
     def doors(self, enclosure: Enclosure) -> Doors:
         if enclosure != "none":
@@ -68,14 +66,14 @@ class Cells:
             with suppress(Refusal):
                 (await self._spare[1])[0].dismiss()
         self._usher.close()
+        await self._sweeping
 
     async def _order(self, plan: Plan, afterwards: AsyncExitStack) -> Order:
         if plan.enclosure == "bwrap":
             return enclosures.bwrap(plan)
-        scratch = Path(tempfile.mkdtemp(prefix="ocomb-cell-"))
-        afterwards.callback(remove_tree, scratch)
+        scratch = await afterwards.enter_async_context(scratches.scratch())
         if plan.enclosure == "podman":
-            return await podman.order(plan, scratch, afterwards)
+            return await podman.order(plan, scratch)
         return enclosures.none(plan, scratch)
 
     def _prepare_spare(self, limits: Limits) -> None:

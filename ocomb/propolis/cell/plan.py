@@ -6,14 +6,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from ocomb.hive.contract import Enclosure, Limits
+from ocomb.hive.hosts import GATEWAY_PORT, PROXY_PORT
 from ocomb.propolis.mounts import Mount
 
 
 class Doors(Struct, frozen=True):
     """Where a cell finds its ways out. `channel` is an abstract socket's name, without the leading NUL."""
 
-    proxy_port: int = 18802
-    gateway_port: int = 18803
+    proxy_port: int = PROXY_PORT
+    gateway_port: int = GATEWAY_PORT
     channel: str = "ocomb"
 
 

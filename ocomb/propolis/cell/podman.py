@@ -2,17 +2,17 @@
 
 import asyncio
 import os
-from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from ocomb import processes
-from ocomb.errors import NotFound, Refusal, Unavailable
+from ocomb.errors import NotFound, Unavailable
 from ocomb.propolis.cell import enclosures, gate, seccomp, system
 from ocomb.propolis.cell.nurse import FILE_FDS, GATE_FD, Order
 from ocomb.propolis.cell.plan import Plan
 from ocomb.propolis.mounts import Bind
 from ocomb.text import harmless
 
+_PROFILE = "seccomp.json"
 _INHERITED = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 
 # fmt: off
@@ -28,15 +28,14 @@ _NO_EXTRAS = (
 # fmt: on
 
 
-async def order(plan: Plan, scratch: Path, afterwards: AsyncExitStack) -> Order:
+async def order(plan: Plan, scratch: Path) -> Order:
     if os.getuid() == 0:
         raise Unavailable("the podman enclosure is rootless", 'as root, set `enclosure = "bwrap"`')
     # podman keeps its user namespace alive with a process that all the user's containers share.
     # That one must be born outside the cell's scope, and where newuidmap can still gain privilege.
     await _ask("unshare", "true")
-    name = f"ocomb-{os.urandom(6).hex()}"
-    afterwards.push_async_callback(_forget, name)
-    (profile := scratch / "seccomp.json").write_bytes(seccomp.profile())
+    name = f"ocomb-{scratch.name}"
+    (profile := scratch / _PROFILE).write_bytes(seccomp.profile())
     (nothing := scratch / "nothing").mkdir()
     host = None if plan.rootfs or plan.image else system.survey()
     uid, gid = system.identity()
@@ -64,6 +63,12 @@ async def order(plan: Plan, scratch: Path, afterwards: AsyncExitStack) -> Order:
         ],
         scratch_size=enclosures.scratch_size(plan),
     )
+
+
+async def forget(scratch: Path) -> None:
+    """Remove podman's record of the container that was ordered with `scratch`, if one was."""
+    if (scratch / _PROFILE).exists():
+        await _ask("rm", "--force", "--time=0", "--ignore", f"ocomb-{scratch.name}")
 
 
 def _root_like(host: system.System, root: Path) -> list[str]:
@@ -98,8 +103,3 @@ async def _ask(*arguments: str) -> None:
     answer = await asyncio.to_thread(processes.run, [*_podman(), *arguments], env=_environment())
     if answer.returncode:
         raise Unavailable(f"podman failed: {harmless(answer.stderr.strip())}", "`podman info` may say more")
-
-
-async def _forget(name: str) -> None:
-    with suppress(Refusal):
-        await _ask("rm", "--force", "--time=0", "--ignore", name)
