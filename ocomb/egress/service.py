@@ -4,6 +4,7 @@ import hmac
 import selectors
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +17,8 @@ from ocomb.egress.relay import in_thread, relay
 from ocomb.hive import hosts
 
 IDLE_TIME = 60
+# After a restart, a client on the host's port may be back before its daemon is.
+REJOIN_TIME = 5
 
 Serve = Callable[[socket.socket], None]
 
@@ -28,6 +31,8 @@ class Service:
         self._selector = selectors.DefaultSelector()
         self._grants: dict[socket.socket, ExitStack] = {}
         self._on_host: tuple[Permit, ...] = ()
+        self._joined = threading.Condition()
+        self._settled = time.monotonic() + REJOIN_TIME
         self._port = port.getsockname()[1] if port else None
         self._watch(control, partial(self._accept_daemon, control))
         if port:
@@ -81,7 +86,9 @@ class Service:
                 undo.callback(self._selector.unregister, listener)
             wants_port = permit.terms.on_host and len(listeners) < len(servers)
             if wants_port:
-                self._on_host += (permit,)
+                with self._joined:
+                    self._on_host += (permit,)
+                    self._joined.notify_all()
                 undo.callback(self._forget, permit)
             report(wire.Accepted(self._port if wants_port else None))
         except (OSError, DecodeError):
@@ -102,7 +109,11 @@ class Service:
         self._on_host = tuple(other for other in self._on_host if other is not permit)
 
     def _admit(self, token: str | None) -> Permit | None:
-        return next((permit for permit in self._on_host if _is_token_of(permit, token)), None)
+        def find() -> Permit | None:
+            return next((permit for permit in self._on_host if _is_token_of(permit, token)), None)
+
+        with self._joined:
+            return self._joined.wait_for(find, self._settled - time.monotonic() if token else 0)
 
 
 def _is_token_of(permit: Permit, token: str | None) -> bool:

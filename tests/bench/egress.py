@@ -1,11 +1,11 @@
 """Usage: tests/rig/session python tests/bench/egress.py
 
-Tunnels through the egress service, interleaved with direct connections and, if it is installed, squid.
+Tunnels through the egress service, interleaved with direct connections and with squid,
+which `tests/rig/install quick squid` installs.
 """
 
 import asyncio
 import os
-import shutil
 import socket
 import statistics
 import subprocess
@@ -19,7 +19,19 @@ from ocomb.egress.client import Egress
 GIB = 1 << 30
 TUNNELS = 3000
 ROUNDS = 5
-SQUID = "http_port 127.0.0.1:{}\nhttp_access allow all\ncache deny all\naccess_log none\npid_filename none\n"
+SQUID = "/var/cache/ocomb-tests/squid/usr"
+SQUID_SETTINGS = f"""
+http_access allow all
+cache deny all
+access_log none
+cache_log /dev/null
+pid_filename none
+pinger_enable off
+mime_table /dev/null
+unlinkd_program {SQUID}/lib/squid/unlinkd
+icon_directory {SQUID}/share/squid/icons
+error_directory {SQUID}/share/squid-langpack/templates
+"""
 
 
 def serve(listener):
@@ -58,12 +70,12 @@ def measure(proxy, pid, server):
     return 2048 / (middle - start), cpu / 2 if proxy else 0, TUNNELS / (time.perf_counter() - middle)
 
 
-def start_squid(stack, program):
+def start_squid(stack):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = Path(stack.enter_context(tempfile.TemporaryDirectory()), "squid.conf")
-    settings.write_text(SQUID.format(port) + "cache_log /dev/null\npinger_enable off\n")
-    squid = subprocess.Popen([program, "-N", "-f", settings], env={}, stderr=subprocess.DEVNULL)
+    settings.write_text(f"http_port 127.0.0.1:{port}{SQUID_SETTINGS}")
+    squid = subprocess.Popen([f"{SQUID}/sbin/squid", "-N", "-f", settings], env={}, stderr=subprocess.DEVNULL)
     stack.callback(squid.kill)
     while squid.poll() is None:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -87,8 +99,7 @@ async def main(stack, server):
     print(f"the first tunnel, which starts the service: {(time.perf_counter() - start) * 1000:.0f} ms")
 
     ways = {"direct": (None, os.getpid()), "ocomb": (port, egress._process.pid)}
-    if squid := shutil.which("squid", path="/usr/sbin"):
-        ways["squid"] = start_squid(stack, squid)
+    ways["squid"] = start_squid(stack)
     rounds = [{name: measure(*way, server) for name, way in ways.items()} for _ in range(ROUNDS)]
     medians = {
         name: list(map(statistics.median, zip(*(r[name] for r in rounds), strict=True))) for name in ways
@@ -96,9 +107,8 @@ async def main(stack, server):
     print(f"{'':16}{'MiB/s':>10}{'CPU s/GiB':>10}{'tunnels/s':>10}")
     for name, (speed, cpu, rate) in medians.items():
         print(f"{name:16}{speed:10.0f}{cpu:10.2f}{rate:10.0f}")
-    if squid:
-        ratios = (ours / theirs for ours, theirs in zip(medians["ocomb"], medians["squid"], strict=True))
-        print(f"{'ocomb / squid':16}" + "".join(f"{ratio:10.2f}" for ratio in ratios))
+    ratios = (ours / theirs for ours, theirs in zip(medians["ocomb"], medians["squid"], strict=True))
+    print(f"{'ocomb / squid':16}" + "".join(f"{ratio:10.2f}" for ratio in ratios))
     await grant.close()
     await egress.close()
 

@@ -73,6 +73,7 @@ npm install --fetch-retries 0 --no-audit --no-update-notifier \\
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.slow
 def test_everyday_programs_work_unconfigured(hive, site, scheme):
     script = PROGRAMS.format(url=f"{scheme}://{site[scheme]}")
     done = hive.sh(script, "--net", site[scheme])
@@ -88,7 +89,7 @@ def test_nodes_fetch_works_unconfigured(hive, site, scheme):
     assert hive.sh(script, "--net", site[scheme], "--read", RECENT_NODE).stdout == "hello\n"
 
 
-@pytest.mark.parametrize("enclosure", ["bwrap", "podman", "none"])
+@pytest.mark.parametrize("enclosure", ["bwrap", pytest.param("podman", marks=pytest.mark.slow), "none"])
 def test_a_refusal_says_why_and_names_the_command_that_allows_it(hive, site, enclosure):
     hive.configure(enclosure=enclosure)
     script = f"curl -sS http://{site['http']}/page"
@@ -107,7 +108,7 @@ def test_the_proxy_is_the_only_way_and_the_cells_own_loopback_stays_direct(hive,
     assert hive.receipt()["reached"] == []
 
 
-@pytest.mark.parametrize("enclosure", ["bwrap", "podman"])
+@pytest.mark.parametrize("enclosure", ["bwrap", pytest.param("podman", marks=pytest.mark.slow)])
 def test_a_granted_local_port_answers_at_the_same_address(hive, enclosure):
     hive.configure(enclosure=enclosure)
     with serving(Echo) as database:

@@ -77,8 +77,9 @@ class World(Egress):
         self.control.bind("")
         self.control.listen()
         self.host_port = socket.create_server(("127.0.0.1", 0))
-        service = Service(self.control, self.host_port, self.network)
-        threading.Thread(target=service.run, daemon=True).start()
+        self.service = Service(self.control, self.host_port, self.network)
+        self.service._settled = 0
+        threading.Thread(target=self.service.run, daemon=True).start()
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
         stack.callback(self.loop.call_soon_threadsafe, self.loop.stop)

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -48,10 +49,14 @@ def echo():
         yield f"localhost:{server.port}"
 
 
+def connect(target):
+    login = base64.b64encode(b"x:t").decode()
+    return f"CONNECT {target} HTTP/1.0\r\nProxy-Authorization: Basic {login}\r\n\r\nping".encode()
+
+
 async def tunnel(port, target):
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    login = base64.b64encode(b"x:t").decode()
-    writer.write(f"CONNECT {target} HTTP/1.0\r\nProxy-Authorization: Basic {login}\r\n\r\nping".encode())
+    writer.write(connect(target))
     assert (await reader.readuntil(b"ping")).startswith(b"HTTP/1.1 200")
     return reader, writer
 
@@ -80,8 +85,12 @@ async def test_a_grant_on_the_hosts_port_comes_back_after_a_restart(unit, echo):
     grant = await Egress(managed=True).grant(net=[echo], token="t", proxy=None)
     assert grant.port == port
     await tunnel(port, echo)
-    await asyncio.to_thread(systemctl, "restart", name)
-    await tunnel(port, echo)
+    # With the loop held, the client is back before the daemon has noticed.
+    systemctl("restart", name)
+    with socket.create_connection(("127.0.0.1", port)) as early:
+        early.sendall(connect(echo))
+        select.select([early], [], [], 1)
+        assert (await asyncio.to_thread(early.recv, 12)) == b"HTTP/1.1 200"
     await grant.close()
 
 
