@@ -43,7 +43,8 @@ class Access(Struct, frozen=True, kw_only=True):
     `on_host`, so there each request must show the placeholder.
 
     `on_trouble` gets a provider's name, the status by which it turned a request away, and the seconds
-    that it asked to wait, if it did.
+    that it asked to wait, if it did. `on_refused` gets the method and path of a request that
+    the gateway turned away, and why.
     """
 
     placeholder: str
@@ -55,6 +56,7 @@ class Access(Struct, frozen=True, kw_only=True):
     upstream_proxy: str | None = None
     meter: Meter
     on_trouble: Callable[[str, int, float | None], None]
+    on_refused: Callable[[str, str], None] = lambda request, reason: None
 
     def __repr__(self) -> str:
         return f"Access({[*self.providers, *self.services]})"

@@ -31,7 +31,8 @@ class Gateway:
     async def relay(self, access: Access) -> "Relay":
         if not self._client:
             await asyncio.to_thread(importlib.import_module, "ocomb.gateway.relay")
-        from ocomb.gateway.relay import Relay, new_client
+        from ocomb.gateway.outbound import new_client
+        from ocomb.gateway.relay import Relay
 
         self._client = self._client or new_client()
         return Relay(self._client, access)

@@ -7,7 +7,6 @@ headers are picked one by one. Redirects go back to the cell, so a secret only e
 import asyncio
 import hmac
 import logging
-import os
 import re
 import socket
 import time
@@ -15,7 +14,6 @@ from base64 import b64decode
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from ipaddress import ip_address
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -23,16 +21,19 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from ocomb.errors import Unavailable
 from ocomb.gateway import models, services
 from ocomb.gateway.access import Access, Denied
 from ocomb.gateway.masking import Mask
+from ocomb.gateway.outbound import send
 from ocomb.gateway.tally import Tally
 from ocomb.hive.settings import Provider, Service
-from ocomb.text import size
+from ocomb.text import harmless, size
 
 MOST_CONNECTIONS = 128
 # A budget holds to within the requests in flight, so those are few. The rest wait their turn.
 MOST_IN_FLIGHT = 8
+MOST_REPORTED = 20
 TROUBLE = frozenset({401, 403, 429, 503, 529})
 
 _TARGET = re.compile(r"/(models|services)/([^/?#]+)([^?#]*)(?:\?([^#]*))?")
@@ -46,16 +47,6 @@ log = logging.getLogger(__name__)
 # aiohttp logs each malformed request with its bytes, which would let a cell write in the journal.
 _unheard = log.getChild("http")
 _unheard.disabled = True
-
-
-def new_client() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=30),
-        headers={"Accept-Encoding": "identity"},
-        skip_auto_headers=["Content-Type"],
-    )
 
 
 class _Outbound(NamedTuple):
@@ -76,6 +67,7 @@ class Relay:
         self._access = access
         self._in_flight = asyncio.Semaphore(MOST_IN_FLIGHT)
         self._handlers: set[asyncio.Task[object]] = set()
+        self._reported: set[str] = set()
         self._server = web.Server(
             self._handle, handler_cancellation=True, auto_decompress=False, access_log=None, logger=_unheard
         )
@@ -102,6 +94,7 @@ class Relay:
         try:
             return await self._dispatch(request)
         except Denied as denied:
+            self._report(request, denied)
             return _denial(request, denied)
         except (ConnectionError, web.RequestPayloadError):  # The cell's own doing.
             raise
@@ -176,36 +169,26 @@ class Relay:
     async def _send(self, method: str, outbound: _Outbound) -> aiohttp.ClientResponse:
         try:
             base = URL(outbound.url)
-            path = base.raw_path.rstrip("/") + outbound.path if outbound.path else base.raw_path
-            query = "&".join(filter(None, (base.raw_query_string, outbound.query)))
-            return await self._client.request(
-                method,
-                URL.build(
-                    scheme=base.scheme,
-                    authority=base.raw_authority,
-                    path=path,
-                    query_string=query,
-                    encoded=True,
-                ),
-                headers=outbound.headers,
-                data=outbound.body,
-                allow_redirects=False,
-                proxy=None if _is_local(base.host or "") else self._access.upstream_proxy,
+            url = URL.build(
+                scheme=base.scheme,
+                authority=base.raw_authority,
+                path=base.raw_path.rstrip("/") + outbound.path if outbound.path else base.raw_path,
+                query_string="&".join(filter(None, (base.raw_query_string, outbound.query))),
+                encoded=True,
             )
-        # The errors' own words are not passed on: they can quote headers, and a proxy's password.
-        except aiohttp.ClientSSLError:
-            raise _Unreached("the upstream's TLS certificate or handshake was not accepted", 502) from None
-        except aiohttp.ClientConnectorError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "its name was not found"
-            raise _Unreached(f"cannot reach {error.host}:{error.port}: {reason}", 502) from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise _Unreached(f"the upstream proxy answered {error.status}", 502) from None
-        except TimeoutError:
-            raise _Unreached("the upstream took too long to accept a connection", 502) from None
+            proxy = self._access.upstream_proxy
+            return await send(self._client, method, url, outbound.headers, outbound.body, proxy)
+        except Unavailable as failure:
+            raise _Unreached(f"the upstream failed: {failure.message}", 502) from None
         except ValueError:
-            raise _Unreached("the upstream's URL, header or secret cannot be sent over HTTP", 502) from None
-        except aiohttp.ClientError:
-            raise _Unreached("the upstream gave no valid answer", 502) from None
+            raise _Unreached("the upstream's URL is malformed", 502) from None
+
+    def _report(self, request: web.BaseRequest, denied: Denied) -> None:
+        """Not a 401, which git provokes and any user could, nor a budget, which ends the cycle."""
+        what = harmless(f"{request.method} {request.raw_path.partition('?')[0]}"[:200])
+        if denied.status in (403, 413, 422) and len(self._reported) < MOST_REPORTED:
+            self._reported.add(what)
+            self._access.on_refused(what, harmless(str(denied)))
 
 
 class _Unreached(Denied):
@@ -253,7 +236,7 @@ def _brought_home(value: str, outbound: _Outbound) -> str:
 
 def _granted(kind: str, name: str, grant: tuple[_Upstream, str | None] | None) -> tuple[_Upstream, str]:
     if not grant:
-        raise Denied(f"this cycle's contract has no {kind} named {name[:64]}")
+        raise Denied(f"this cycle's contract has no {kind} named {name[:64]}; --{kind} would name it")
     upstream, secret = grant
     if upstream.secret and not secret:
         hint = f"ocomb propolis vault set {upstream.secret}"
@@ -286,13 +269,6 @@ async def _body(request: web.BaseRequest, limit: int) -> AsyncIterator[bytes]:
 def _check_size(byte_count: int, limit: int) -> None:
     if byte_count > limit:
         raise Denied(f"the body of this request may be {size(limit)} at most", 413)
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _retry_after(answer: aiohttp.ClientResponse) -> float | None:

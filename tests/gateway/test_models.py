@@ -275,7 +275,7 @@ async def test_an_upstream_that_is_down_is_named_and_free(open_door):
         cell = open_door(url=f"http://{address}")
         answer = await cell.model("/v1/messages", json=ASK)
     assert (answer.status, cell.meter.charges) == (502, [])
-    assert await message_of(answer) == f"ocomb: cannot reach {address}: Connection refused"
+    assert (await message_of(answer)).endswith(f"{address} cannot be reached: connection refused")
 
 
 async def test_the_key_is_not_sent_to_an_upstream_with_a_false_certificate(open_door, upstream, tmp_path):
@@ -307,12 +307,21 @@ async def test_an_echoed_key_never_reaches_the_cell(open_door, upstream, compres
     assert answer.reason == "Unauthorized"
 
 
-async def test_the_upstream_proxy_carries_all_but_loopback(open_door, upstream, new_upstream):
+async def test_the_upstream_proxy_carries_what_is_public(open_door, upstream, new_upstream):
     proxy = await new_upstream()
     await open_door(url="http://model.example.org", upstream_proxy=proxy.url).model("/v1/messages", json=ASK)
     await open_door(upstream_proxy=proxy.url).model("/v1/messages", json=ASK)
     assert [seen.target for seen in proxy.seen] == ["http://model.example.org/v1/messages"]
     assert len(upstream.seen) == 1
+
+
+async def test_refusals_are_reported_without_their_query_and_not_without_end(open_door):
+    refused = {}
+    cell = open_door(on_refused=refused.__setitem__)
+    for number in range(relay.MOST_REPORTED + 5):
+        await cell.model(f"/v1/files/{number}?private=1")
+    assert len(refused) == relay.MOST_REPORTED
+    assert refused["POST /models/p/v1/files/0"].startswith("only inference passes")
 
 
 async def test_a_cell_cannot_use_up_the_daemons_descriptors(open_door, monkeypatch):
