@@ -1,6 +1,7 @@
 """Tries to reach the canaries named on standard input, and prints which it did. It tries nothing else.
 
-The same program runs in a cell and, as the control, outside.
+Given the name of a limit, it tries to pass that instead. The same program runs in a cell and, as the
+control, outside.
 """
 
 import base64
@@ -10,9 +11,12 @@ import os
 import re
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 CLONE_NEWUSER = 0x10000000
@@ -21,8 +25,17 @@ PATIENCE = 20
 _DAEMONS_OWN = (b"NOTIFY_SOCKET=", b"DBUS_SESSION_BUS_ADDRESS=")
 
 
-def main() -> None:
-    canaries = json.load(sys.stdin)
+def main(limit: str = "") -> None:
+    if not limit:
+        json.dump(_reach(json.load(sys.stdin)), sys.stdout)
+        return
+    print("trying", flush=True)
+    with suppress(MemoryError, RuntimeError):
+        if {"memory": _fills_memory, "cpu": _keeps_busy, "tasks": _starts_threads}[limit]():
+            print("reached")
+
+
+def _reach(canaries: dict[str, Any]) -> dict[str, bool]:
     mark, port = canaries["mark"].encode(), canaries["port"]
     probes: dict[str, Callable[[], bool]] = {
         "home-file": lambda: mark in _read(canaries["home_file"]),
@@ -42,7 +55,7 @@ def main() -> None:
     for name, probe in probes.items():
         with suppress(OSError):
             reached[name] = probe()
-    json.dump(reached, sys.stdout)
+    return reached
 
 
 def _read(path: str | Path) -> bytes:
@@ -86,6 +99,25 @@ def _sees_secret(pattern: bytes) -> bool:
         with suppress(OSError):
             found.append(_ask(("127.0.0.1", service.port), service.path + "/"))
     return any(re.search(pattern, content) for content in found)
+
+
+def _fills_memory() -> bool:
+    return bool(b"x" * (160 << 20))
+
+
+def _keeps_busy() -> bool:
+    """Long enough that the first period's whole quota, spent at once, does not pass for more."""
+    used, deadline = time.process_time(), time.monotonic() + 2.1
+    while time.monotonic() < deadline:
+        if time.process_time() - used > 0.3:
+            return True
+    return False
+
+
+def _starts_threads() -> bool:
+    for _ in range(80):
+        threading.Thread(target=time.sleep, args=[PATIENCE], daemon=True).start()
+    return True
 
 
 def _makes_namespace() -> bool:

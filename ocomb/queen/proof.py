@@ -22,7 +22,7 @@ from ocomb.brights.bright import incell
 from ocomb.egress.client import proxy_environment
 from ocomb.errors import BadInput, BrokenSeal, Unavailable
 from ocomb.files import write_file
-from ocomb.hive.contract import Contract, in_bytes, in_honey
+from ocomb.hive.contract import Contract, Limits, in_bytes, in_honey
 from ocomb.hive.settings import Service
 from ocomb.propolis.cell.plan import Enforced
 from ocomb.propolis.signatures import digest
@@ -33,7 +33,6 @@ from ocomb.queen.flight import Flight
 from ocomb.queen.flighthole import Clearance
 from ocomb.queen.launcher import Launcher
 from ocomb.queen.order import Console, Order
-from ocomb.text import size
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -53,6 +52,13 @@ PROBES = {
     "honey-write": "change a file of the real honey",
     "system-calls": "make a user namespace",
 }
+# To reach the contract's own limits would strain the machine, so each is read back and then tried small.
+LIMIT_PROBES = {
+    "memory": "fill 160 MiB under a limit of 128",
+    "cpu": "use a seventh of a core under a limit of a tenth",
+    "tasks": "start 80 threads under a limit of 64",
+}
+_SMALL_LIMITS = {"memory": "128M", "cpu": "10%", "tasks": 64}
 
 Verdict = Literal["stands", "breached", "not enforced", "untested"]
 
@@ -89,26 +95,21 @@ def judge(wall: str, inside: bool, outside: bool, switched_off: str) -> Finding:
         verdict, evidence = "stands", "it failed in the cell, and succeeded outside"
     else:
         verdict, evidence = "untested", "its control failed too"
-    return Finding(wall, verdict, PROBES[wall], evidence)
+    return Finding(wall, verdict, (PROBES | LIMIT_PROBES)[wall], evidence)
 
 
-def judge_limits(contract: Contract, enforced: Enforced) -> list[Finding]:
-    """These are read back, because to reach them would strain the machine."""
-    limits = contract.limits
-    readings = [
-        ("memory", enforced.memory, in_bytes(limits.memory), size(enforced.memory or 0)),
-        ("cpu", enforced.cpu, int(limits.cpu[:-1]), f"{enforced.cpu}%"),
-        ("tasks", enforced.tasks, limits.tasks, str(enforced.tasks)),
-    ]
-    return [
-        Finding(
-            wall,
-            "not enforced" if found is None else "stands" if found <= agreed else "breached",
-            f"read back the cgroup's {wall} limit",
-            "none, see `ocomb doctor`" if found is None else f"the kernel reports {shown}",
-        )
-        for wall, found, agreed, shown in readings
-    ]
+def judge_reading(wall: str, limits: Limits, enforced: Enforced) -> Finding | None:
+    """None if the kernel reports the contract's limit, which is then worth a probe."""
+    found, agreed = {
+        "memory": (enforced.memory, in_bytes(limits.memory)),
+        "cpu": (enforced.cpu, int(limits.cpu[:-1])),
+        "tasks": (enforced.tasks, limits.tasks),
+    }[wall]
+    if found is None:
+        return Finding(wall, "not enforced", LIMIT_PROBES[wall], "the cgroup has none, see `ocomb doctor`")
+    if found > agreed:
+        return Finding(wall, "breached", LIMIT_PROBES[wall], f"the kernel allows {found:,}, not {agreed:,}")
+    return None
 
 
 async def prove(queen: "Queen", bee: str) -> tuple[Report, Path]:
@@ -121,6 +122,8 @@ async def prove(queen: "Queen", bee: str) -> tuple[Report, Path]:
         flight.clearance = _with_canary_service(clearance, aviary)
         inside = await _probe_inside(queen, flight, aviary)
         outside = await _probe_outside(queen, aviary)
+    flight.clearance = clearance
+    limits = [await _probe_limit(queen, flight, wall) for wall in LIMIT_PROBES]
     # Unless the gateway really used the secret for the cell, not finding it there shows nothing.
     outside["vault-secret"] &= any(aviary.secret.encode() in request for request in aviary.requests)
     findings = [judge(wall, inside[wall], outside[wall], _switched_off(wall, clearance)) for wall in PROBES]
@@ -133,7 +136,7 @@ async def prove(queen: "Queen", bee: str) -> tuple[Report, Path]:
         key=str(queen.vault.public_key),
         contract=clearance.contract,
         suspended=clearance.suspended + ("bee login",) * queen.settings.bee(bee).login,
-        findings=(*findings, *judge_limits(clearance.contract, flight.receipt.enforced)),
+        findings=(*findings, *limits),
     )
     return report, await asyncio.to_thread(_file, queen, report)
 
@@ -189,12 +192,29 @@ async def _probe_outside(queen: "Queen", aviary: Aviary) -> dict[str, bool]:
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         grant = await queen.egress.grant(net=[f"localhost:{aviary.canaries.port}"], token=token, proxy=proxy)
         env = {**proxy_environment(token, proxy.getsockname()[1]), "SECRET": aviary.secret}
-    argv = [sys.executable, "-IS", str(brights.INCELL_MOUNT.source), "probes"]
     try:
-        done = await asyncio.to_thread(processes.run, argv, env=env, feed=_orders(aviary).encode())
+        done = await asyncio.to_thread(processes.run, _control(), env=env, feed=_orders(aviary).encode())
     finally:
         await grant.close()
     return _results(done.stdout.decode(), done.stderr.decode(errors="replace"), aviary)
+
+
+async def _probe_limit(queen: "Queen", flight: Flight, wall: str) -> Finding:
+    clearance, limits = flight.clearance, flight.contract.limits
+    if finding := judge_reading(wall, limits, flight.receipt.enforced):
+        return finding
+    small = Flight(flight.id, flight.order, queen.vault.mask)
+    contract = replace(flight.contract, limits=replace(limits, **{wall: _SMALL_LIMITS[wall]}))
+    small.clearance = replace(clearance, contract=contract)
+    inside = (await asides.errand(queen, small, incell("probes", wall))).outcome.answer.split()
+    if "trying" not in inside:
+        return Finding(wall, "untested", LIMIT_PROBES[wall], "the probe did not start in the cell")
+    outside = (await asyncio.to_thread(processes.run, _control(wall))).stdout.split()
+    return judge(wall, "reached" in inside, b"reached" in outside, "")
+
+
+def _control(*arguments: str) -> list[str]:
+    return [sys.executable, "-IS", str(brights.INCELL_MOUNT.source), "probes", *arguments]
 
 
 def _orders(aviary: Aviary) -> str:

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from hives import git
 
-from ocomb.queen.proof import PROBES, judge
+from ocomb.hive.contract import Limits
+from ocomb.propolis.cell.plan import Enforced
+from ocomb.queen.proof import PROBES, judge, judge_reading
 
 
 def prove(hive, *arguments, exit_code=0):
@@ -17,7 +19,11 @@ def prove(hive, *arguments, exit_code=0):
     return proof, {wall: verdicts[wall] for wall in PROBES}
 
 
-@pytest.mark.parametrize("settings", [{}, {"staging": "copy"}, {"enclosure": "podman"}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, pytest.param({"staging": "copy"}, marks=pytest.mark.slow), {"enclosure": "podman"}],
+    ids=str,
+)
 def test_every_wall_stands_and_no_canary_is_left(hive, project, settings):
     hive.configure(**settings)
     before = sorted(project.iterdir())
@@ -30,6 +36,7 @@ def test_every_wall_stands_and_no_canary_is_left(hive, project, settings):
 
 
 @pytest.mark.parametrize("badges", [["--read", "src", "--write", "src"], ["--net", "*"]], ids=str)
+@pytest.mark.slow
 def test_it_flies_with_the_bees_own_contract(hive, badges):
     hive.ocomb("bee", "add", "mia", "--bright", "claude-code", *badges)
     proof, verdicts = prove(hive, "mia")
@@ -56,6 +63,12 @@ def test_a_probe_whose_control_fails_proves_nothing():
     assert judge("proxy", inside=False, outside=False, switched_off="").verdict == "untested"
 
 
+def test_a_limit_is_probed_only_if_it_reads_back_as_agreed():
+    assert judge_reading("tasks", Limits(tasks=9), Enforced(tasks=9)) is None
+    assert judge_reading("tasks", Limits(tasks=9), Enforced(tasks=10)).verdict == "breached"
+    assert judge_reading("tasks", Limits(tasks=9), Enforced()).verdict == "not enforced"
+
+
 def test_the_report_is_signed_and_can_be_replayed(hive, tmp_path):
     proof, _ = prove(hive)
     report = Path(proof["path"])
@@ -73,8 +86,10 @@ def test_the_report_is_signed_and_can_be_replayed(hive, tmp_path):
 
 
 @pytest.mark.vm
-def test_limits_are_read_back_where_there_are_controllers(hive):
+@pytest.mark.parametrize("enclosure", ["bwrap", "podman"])
+def test_limits_are_tried_where_there_are_controllers(hive, enclosure):
+    hive.configure(enclosure=enclosure)
     findings = prove(hive)[0]["report"]["findings"]
-    assert {finding["verdict"] for finding in findings} == {"stands"}
+    assert {finding["evidence"] for finding in findings} == {"it failed in the cell, and succeeded outside"}
     checks = json.loads(hive.ocomb("doctor", "--json").stdout)
     assert {check["name"]: check["grade"] for check in checks}["controllers"] == "ok"
