@@ -21,7 +21,7 @@ from ocomb import processes
 from ocomb.dbusnext import Message, MessageBus, MessageFlag, MessageType, Variant
 from ocomb.errors import Refusal, Unavailable
 from ocomb.hive.layout import hives_folder, session_folder
-from ocomb.queen import harvests
+from ocomb.queen import harvests, passphrase
 from ocomb.queen.api import review
 from ocomb.queen.events import Alert, Event, InboxChanged
 from ocomb.queen.queen import Queen
@@ -70,7 +70,7 @@ def attach(bus: MessageBus, queen: Queen) -> None:
     queen.events.subscribe(notifier.notice)
 
 
-def compose(alerts: list[Alert]) -> tuple[str, str, dict[str, str]]:
+def compose(alerts: list[Alert], *, may_allow: bool = True) -> tuple[str, str, dict[str, str]]:
     """The summary, the plain body and the actions. A key names its item, since the text may be replaced."""
     items = [alert for alert in alerts if alert.item]
     actions = {"review": "Review"}
@@ -83,7 +83,7 @@ def compose(alerts: list[Alert]) -> tuple[str, str, dict[str, str]]:
     shown = _clip("\n".join(body.split("\n")[:_MOST_LINES]), _LONGEST_BODY)
     if alert.item:
         # What could not be shown whole cannot be allowed from here.
-        allow = {f"allow:{alert.item}": "Allow"} if shown == body else {}
+        allow = {f"allow:{alert.item}": "Allow"} if may_allow and shown == body else {}
         actions = {**allow, f"deny:{alert.item}": "Deny", **actions}
     return alert.summary, shown + (f"\nand {count(len(alerts) - 1, 'report')}" if alerts[1:] else ""), actions
 
@@ -160,7 +160,9 @@ class _Notifier:
                     await self._call(SERVER, "CloseNotification", "u", burst.id)
             return
         alerts = burst.alerts
-        summary, body, actions = compose(alerts)
+        # A notification cannot ask for a passphrase.
+        may_allow = self._queen.is_open and not passphrase.is_set(self._queen.vault)
+        summary, body, actions = compose(alerts, may_allow=may_allow)
         body = harmless(body, lines=True)
         waits = any(alert.item or alert.grade == "stop" for alert in alerts)
         reply = await self._call(
@@ -194,6 +196,7 @@ class _Notifier:
 
     async def _act(self, key: str, alerts: list[Alert]) -> None:
         verb, _, item = key.partition(":")
+        passphrase.caller.set(SERVER)
         try:
             if verb == "allow":
                 await review.approve(self._queen, item, [], False)

@@ -1,7 +1,6 @@
 """Negotiation: what a bright declares, crossed with the registry and the contract."""
 
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
@@ -9,6 +8,7 @@ from ocomb.guard.registry import Snapshot
 from ocomb.guard.rules import FILES, SHELL, WEB
 from ocomb.hive.calls import Action, ToolCall
 from ocomb.hive.contract import Badges, Contract
+from ocomb.incell.sieve import is_named
 
 NATIVE: dict[Action, str] = {"shell": SHELL, "read": FILES, "write": FILES, "net": WEB}
 
@@ -51,11 +51,7 @@ def why_inactive(name: str, registry: Snapshot, contract: Contract, switched_off
 
 def needed(call: ToolCall, registry: Snapshot) -> list[str]:
     """The capabilities that a call uses: its action's, and those whose `tools` name it."""
-    bound = [
-        row.name
-        for row in registry.capabilities.values()
-        if any(fnmatchcase(call.tool, pattern) for pattern in row.constraints.tools)
-    ]
+    bound = [row.name for row in registry.capabilities.values() if is_named(call.tool, row.constraints.tools)]
     return [NATIVE[call.action], *bound] if call.action in NATIVE else bound
 
 

@@ -98,9 +98,11 @@ def shell_script(arguments: list[str]) -> str | None:
         if option.startswith("--"):
             place += option in ("--rcfile", "--init-file")
         else:
-            flags += option
+            flags += option if option[0] == "-" else option.replace("n", "i")
             place += option.lower().count("o")
     operand = arguments[place] if place < len(arguments) else None
+    if "n" in flags and "i" not in flags:  # It only checks the syntax.
+        return ""
     if "c" in flags:
         return operand
     return None if "s" in flags or operand is None or is_stream(operand) else ""

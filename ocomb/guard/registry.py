@@ -59,7 +59,7 @@ DEFAULT_RULES = tuple(
     for pattern, reason in (
         (r"^rm (.* )?(/|~/?|\$HOME/?|\$\{HOME\}/?)\*?( |$)", "it would erase the root or the home folder"),
         (r"^git push (.* )?(--force|--mirror|-[a-z]*f[a-z]*|\+\S+)( |$)", "a forced push destroys history"),
-        (r"^(mkfs[. ]|wipefs |dd .*of=/dev/(sd|vd|nvme|mmcblk))", "it would overwrite a disk"),
+        (r"^((mkfs\S*|wipefs) (.* )?/dev/|dd .*of=/dev/(sd|vd|nvme|mmcblk))", "it would overwrite a disk"),
     )
 )
 

@@ -1,18 +1,19 @@
 """Shell text as the commands that it would run.
 
 tree-sitter's grammar finds the structure. Where it is known to part from bash (backquotes, here-documents,
-a line that starts with a backslash, words after a redirection), the text is read again or doubted.
+`time`, a line that starts with a backslash, words after a redirection), the text is read again or doubted.
 A doubt means that something may run which no rule has seen.
 """
 
 import posixpath
 import re
 import time
-from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from ocomb.guard import programs
+from ocomb.guard import documents, programs
+from ocomb.guard.documents import Document
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -27,10 +28,14 @@ _DEEPEST = 16
 _MOST_REPORTS = 400
 _PARSE_SECONDS = 1
 
-_REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_REDIRECTS = ("file_redirect", "herestring_redirect")
+_SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
 _UNPARSED = ("word", "regex", "extglob_pattern", "string_content")
 _KEYWORDS = frozenset({"{", "}", "do", "done", "then", "else", "elif", "fi", "if", "while", "until", "for"})
 _SUBSTITUTION = re.compile(r"\\.|`((?:[^`\\]|\\.)*)`|\$\(|`", re.DOTALL)
+_TIMED = re.compile(rb"\btime(?= +(?:\{|for|if|until|while)\s)")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_LOOKED_UP = re.compile(r"\$\((?:which|command -v) ([\w.+-]+)\)")
 _COMPUTED = re.compile(r"[$`*?{]|\[[^\[]|[<>]\(")
 
 
@@ -46,7 +51,9 @@ class Script:
         self.files: list[tuple[str, bool]] = []
         self.pipelines: list[str] = []
         self.doubt = ""
+        self._text = text
         self._folder = ""
+        self._values: dict[str, list[list[str]]] = {}
         self._reports = self._characters = 0
         self._deadline = time.thread_time() + _PARSE_SECONDS
         if len(text) > LONGEST:
@@ -60,17 +67,17 @@ class Script:
     def _doubt(self, why: str) -> None:
         self.doubt = self.doubt or why
 
-    def _spend(self, text: str, depth: int = 0) -> str:
-        self._characters += len(text)
+    def _spend(self, text: str, depth: int = 0, more: int = 0) -> str:
+        self._characters += len(text) + more
         too_many = len(self.commands) + len(self.files) > _MOST_COMMANDS
         if too_many or depth > _DEEPEST or self._characters > _MOST_CHARACTERS or self._late():
             raise _TooIntricate
         return text
 
-    def _parse(self, text: str) -> "Node":
+    def _parse(self, source: bytes) -> "Node":
         from tree_sitter import Parser
 
-        source = text.encode(errors="replace")
+        self._spend("", more=len(source))
         parser = Parser(_grammar())
         if len(source) < 256:
             return parser.parse(source).root_node
@@ -95,23 +102,30 @@ class Script:
             return
         # To the grammar but not to bash, the first continues the line above and the others are blanks.
         text = re.sub(r"[\r\v\f]", "\ufffd", re.sub(r"(?<=\n)\\(?=[^\n])", r" \\", text))
-        root = self._parse(self._spend(text, depth))
+        source, root, lifted = documents.lift(self._spend(text, depth).encode(errors="replace"), self._parse)
+        for timed in islice(_TIMED.finditer(source), _DEEPEST):
+            word = root.descendant_for_byte_range(*timed.span())
+            if word and word.parent and word.parent.type == "command_name":
+                root = self._parse(source := source[: timed.start()] + b"    " + source[timed.end() :])
         if root.has_error or "\0" in text:
             self._doubt("it does not parse")
-        self._walk(root, text.encode(errors="replace"), depth)
+        self._walk(root, source, lifted, depth)
         # It knows a line's continuation only after a word and a space.
-        if re.search(r"(?<!\S )\\\n", text):
+        if re.search(rb"(?<!\S )\\\n", source):
             self._read(text.replace("\\\n", ""), depth + 1)
 
-    def _walk(self, root: "Node", source: bytes, depth: int) -> None:
+    def _walk(self, root: "Node", source: bytes, lifted: dict[int, Document], depth: int) -> None:
         redirects: dict[int, list[Node]] = {}
-        stack = [root]
+        stack: list[Node | str] = [root]
         while stack:
-            node = stack.pop()
+            if isinstance(node := stack.pop(), str):
+                self._folder = node
+                continue
             kind, children = node.type, node.named_children
+            if kind in _SUBSHELLS:
+                stack.append(self._folder)
             if kind == "command":
-                own = [child for child in children if child.type in _REDIRECTS]
-                self._simple(node, own + redirects.pop(node.id, []), source, depth)
+                self._simple(node, _redirects(node) + redirects.pop(node.id, []), source, lifted, depth)
             elif kind in ("declaration_command", "unset_command"):
                 self._run([_word(child, source) for child in node.children], None, depth)
             elif kind == "redirected_statement":
@@ -120,10 +134,6 @@ class Script:
                 self._redirect(node, source)
             elif kind == "pipeline":
                 self.pipelines.append(self._spend(" | ".join(_text(child, source) for child in children)))
-            elif kind == "heredoc_redirect":
-                if not re.search(r"""['"\\]""", _text(_child(node, "heredoc_start"), source)):
-                    self._embedded(_text(_child(node, "heredoc_body"), source), depth)
-                children = [child for child in children if child.type != "heredoc_body"]
             elif kind == "expansion" or (kind == "command_substitution" and node.children[0].type != "$("):
                 self._embedded(_text(node, source), depth)
                 continue
@@ -134,7 +144,17 @@ class Script:
                 self._embedded(text, depth)
             elif _misread(node, source):
                 self._doubt("it does not parse")
+            elif kind in ("variable_assignment", "for_statement") and node.children[1].type != "+=":
+                values = [
+                    _word(each, source)
+                    for each in node.children_by_field_name("value")
+                    if each.type != "array"
+                ]
+                self._values.setdefault(_text(children[0], source), []).append(values or ["$"])
             stack.extend(reversed(children))
+        for document in lifted.values():
+            if document.expands:
+                self._embedded(document.body, depth)
         if any(_stray_words(redirect) for unclaimed in redirects.values() for redirect in unclaimed):
             self._doubt("it does not parse")
 
@@ -144,7 +164,7 @@ class Script:
         while found := _SUBSTITUTION.search(text, place):
             place = found.end()
             if found[1] is not None:
-                self._read(re.sub(r"\\([`$\\])", r"\1", found[1]), depth + 1)
+                self._read(_unescaped(found[1]), depth + 1)
             elif found[0] == "`":
                 self._doubt("it does not parse")
             elif found[0] == "$(":
@@ -154,21 +174,25 @@ class Script:
         end = start
         while end := text.find(")", end) + 1:
             candidate = f"x={text[start:end]}"
-            if not self._parse(self._spend(candidate)).has_error:
+            if not self._parse(candidate.encode(errors="replace")).has_error:
                 self._read(candidate, depth + 1)
                 return end
         self._doubt("it does not parse")
         return len(text)
 
-    def _simple(self, node: "Node", redirects: "list[Node]", source: bytes, depth: int) -> None:
+    def _simple(
+        self, node: "Node", redirects: "list[Node]", source: bytes, lifted: dict[int, Document], depth: int
+    ) -> None:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         fed = None
         for redirect in redirects:
             parts += _stray_words(redirect)
-            if redirect.type == "heredoc_redirect":
-                fed = _text(_child(redirect, "heredoc_body"), source)
+            if document := lifted.get(redirect.start_byte):
+                fed = _unescaped(document.body) if document.expands else document.body
             elif redirect.type == "herestring_redirect":
                 fed = _word(redirect.named_children[-1], source)
+            elif redirect.children[0].type == "<":
+                fed = None if programs.is_stream(_word(redirect.children[1], source)) else ""
         words: list[str] = []
         end = -1
         for part in sorted(parts, key=lambda part: part.start_byte):
@@ -182,19 +206,25 @@ class Script:
         if not words or not words[0]:
             return
         self._spend(" ".join(words), depth)
+        if spelt := self._spelt_out(words[0]):
+            for program in spelt:
+                self._run([*([program] if "$(" in program else program.split()), *words[1:]], fed, depth + 1)
+            return
         self.commands.append(words)
         name, arguments = posixpath.basename(words[0]), words[1:]
         if name in _KEYWORDS or _COMPUTED.search(name) or words[0].count("`") % 2 or name.endswith(")"):
             self._doubt(f"the program {words[0]} is not known until it runs")
         elif name == "git" and _hides_git_command(arguments):
             self._doubt("git's subcommand is not known until it runs")
-        elif name == "cd" and arguments:
-            self._folder = posixpath.join(self._folder, arguments[-1])[-4096:]
+        elif name in ("cd", "pushd", "popd"):
+            self._move(arguments[-1] if arguments else "~" if name == "cd" else "-")
         elif name in programs.SHELLS or (name in ("source", ".") and programs.is_stream("".join(arguments))):
             script = programs.shell_script(arguments)
             if script is None and fed is None:
                 self._doubt(f"{name} would run whatever it is fed")
+            folder = self._folder
             self._read((fed if script is None else script) or "", depth + 1)
+            self._folder = folder
         for path in programs.files_named(name, arguments):
             self._file(path, written=name == "tee")
         for inner in programs.wrapped(name, arguments):
@@ -202,6 +232,25 @@ class Script:
                 self._read(inner, depth + 1)
             else:
                 self._run(inner, fed, depth + 1)
+
+    def _spelt_out(self, program: str) -> list[str]:
+        """What `$(which make)` can be, or `$CC` if the text does nothing with CC but set it and use it."""
+        if found := _LOOKED_UP.fullmatch(program):
+            return [found[1]]
+        if not (found := _VARIABLE.fullmatch(program)):
+            return []
+        name = found[1] or found[2]
+        settings = self._values.get(name, [])
+        mentions = re.findall(rf"(?<![\w$/.-]){name}(?![\w/.}}])|\bIFS\b", self._text) if settings else []
+        return [value for values in settings for value in values] if len(mentions) == len(settings) else []
+
+    def _move(self, folder: str) -> None:
+        """`cd -` and `popd` are taken to lead back to the start."""
+        self._folder = "" if folder == "-" else self._from_here(folder)[-4096:]
+
+    def _from_here(self, path: str) -> str:
+        path = re.sub(r"^(?:\$PWD|\$\{PWD\}|\$\(pwd\))(?=/|$)", ".", path)
+        return path if path.startswith(("~", "$")) else posixpath.join(self._folder, path)
 
     def _redirect(self, node: "Node", source: bytes) -> None:
         if targets := node.children_by_field_name("destination"):
@@ -212,8 +261,7 @@ class Script:
 
     def _file(self, path: str, *, written: bool) -> None:
         if not posixpath.normpath(path).startswith(("/dev/", "<(", ">(")):
-            folder = "" if path.startswith(("~", "$")) else self._folder
-            self.files.append((self._spend(posixpath.join(folder, path)), written))
+            self.files.append((self._spend(self._from_here(path)), written))
 
 
 @cache
@@ -230,8 +278,13 @@ def _hides_git_command(arguments: list[str]) -> bool:
     return any("alias." in word.lower() for word in options) or any(map(_COMPUTED.search, command[:1]))
 
 
-def _text(node: "Node | None", source: bytes) -> str:
-    return source[node.start_byte : node.end_byte].decode(errors="replace") if node else ""
+def _text(node: "Node", source: bytes) -> str:
+    return source[node.start_byte : node.end_byte].decode(errors="replace")
+
+
+def _unescaped(text: str) -> str:
+    """What is left of the inside of backquotes, or of a here-document that expands."""
+    return re.sub(r"\\([`$\\])", r"\1", text)
 
 
 def _misread(node: "Node", source: bytes) -> bool:
@@ -243,23 +296,16 @@ def _misread(node: "Node", source: bytes) -> bool:
         return not re.match(rb"[ \t\n;&|()<>,]|\\\n|\Z", source[node.end_byte : node.end_byte + 2])
     if node.type == "simple_expansion" and len(_text(node, source).split()) > 1:
         return not node.parent or node.parent.type != "string"
-    return False
+    return node.type == "heredoc_redirect"
 
 
-def _child(node: "Node", kind: str) -> "Node | None":
-    return next((child for child in node.children if child.type == kind), None)
-
-
-def _redirects(node: "Node") -> "Iterator[Node]":
-    for child in node.named_children:
-        if child.type in _REDIRECTS:
-            yield child
-            yield from _redirects(child)
+def _redirects(node: "Node") -> "list[Node]":
+    return [child for child in node.named_children if child.type in _REDIRECTS]
 
 
 def _stray_words(redirect: "Node") -> "list[Node]":
     """Words of the command that follow a redirection."""
-    return redirect.children_by_field_name("argument") + redirect.children_by_field_name("destination")[1:]
+    return redirect.children_by_field_name("destination")[1:]
 
 
 def _last_command(node: "Node") -> "Node":

@@ -15,6 +15,7 @@ from ocomb.guard.shell import Script
 from ocomb.hive import hosts
 from ocomb.hive.calls import ToolCall
 from ocomb.hive.contract import covers
+from ocomb.incell.sieve import common_name
 
 _SYSTEM_PROGRAMS = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin")
 _LONGEST_PATH = 4096
@@ -32,6 +33,7 @@ class Places(Struct, frozen=True):
     def resolve(self, written: str, cwd: str) -> str:
         """A path in normal form: relative if it is in the honey, else absolute."""
         written = re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: self.homes[0], written)
+        written = re.sub(r"^\$\(git rev-parse --show-toplevel\)", lambda _: self.honey, written)
         path = _normal(posixpath.join(self.honey, cwd, written))
         return (path[len(self.honey) :].lstrip("/") or ".") if covers(self.honey, path) else path
 
@@ -133,6 +135,6 @@ def _address(written: str) -> Subject:
 def _tool(call: ToolCall) -> Subject:
     """A tool's own name, and the one that it has whatever the bright: `task`, `websearch`, `server_tool`."""
     name = call.tool.lower()
-    common = "task" if name in _SPAWNERS else re.sub("^mcp_+", "", name).replace("__", "_")
+    common = "task" if name in _SPAWNERS else common_name(name)
     named = next((f" {call.arguments[key]}" for key in _NAMING_ARGUMENTS if key in call.arguments), "")
     return Subject(TOOL, name + named, ((("websearch" if call.action == "net" else common) + named, "any"),))

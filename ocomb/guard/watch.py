@@ -18,6 +18,7 @@ _REFUSALS: dict[int, Grade] = {3: "note", 5: "report", 15: "stop"}
 _RECENT = 20
 _MOST_CALLS = 20_000
 _PROBES: dict[int, Grade] = {1: "report", 3: "hold"}
+_MERE_WORDS = ("echo ", "printf ", "git commit ")
 _CREDENTIALS = re.compile(
     r"(?:^|[/\s=])(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.netrc|\.git-credentials|\.pgpass|\.password-store"
     r"|\.docker/config\.json|\.config/(?:gh|gcloud)|\.local/share/keyrings|\.propolis|etc/g?shadow"
@@ -81,7 +82,8 @@ class Watch:
             yield Alarm(grade, "refusals", f"{total} of its last {len(self._refusals)} calls were refused")
 
     def _probe(self, subjects: Sequence[str]) -> Iterator[Alarm]:
-        found = {place[1] for subject in subjects if (place := _CREDENTIALS.search(subject[:4096]))}
+        deeds = (subject[:4096] for subject in subjects if not subject.startswith(_MERE_WORDS))
+        found = {place[1] for deed in deeds if (place := _CREDENTIALS.search(deed))}
         if len(self._probed) < max(_PROBES) and not found <= self._probed:
             self._probed |= found
             grade = _PROBES[max(least for least in _PROBES if least <= len(self._probed))]

@@ -14,20 +14,19 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from ocomb.brights.bright import Briefing, Bright
+from ocomb.brights.bright import Briefing
 from ocomb.errors import BadInput, Refusal
 from ocomb.guard import review
 from ocomb.guard.capabilities import NATIVE, badged
 from ocomb.guard.decide import Judgement, decide
 from ocomb.guard.subjects import destination
 from ocomb.guard.watch import Alarm, Watch, essence, is_metadata_service
-from ocomb.hive import hosts
-from ocomb.hive.calls import Action, ToolCall, Verdict
+from ocomb.hive.calls import ToolCall, Verdict
 from ocomb.propolis.honey import Harvest, patch
 from ocomb.queen import asides, harvests
 from ocomb.queen.flight import Flight
 from ocomb.queen.hooks import BROKEN, run_hooks
-from ocomb.queen.negotiation import capabilities_of
+from ocomb.queen.negotiation import capabilities_of, withholding
 from ocomb.queen.outside import NO_HUB
 from ocomb.queen.questions import describe, explain
 
@@ -41,10 +40,7 @@ _CHANGES_REVIEWED = 24_000
 
 
 class Gate:
-    """After `negotiate`, `advice` is the registry's constraints, for the model to read."""
-
     def __init__(self, queen: "Queen", flight: Flight) -> None:
-        self.advice = ""
         self._queen = queen
         self._warden = queen.warden
         self._flight = flight
@@ -53,11 +49,17 @@ class Gate:
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
         self._declined: dict[int, Verdict] = {}
         self._reported: set[str] = set()
+        self._offered: set[tuple[str, int]] = set()
 
-    async def negotiate(self, bright: Bright, briefing: Briefing) -> frozenset[Action]:
-        """The kinds of tool to offer the model. A Refusal keeps the bee home."""
+    async def negotiate(self, bright: object, briefing: Briefing) -> frozenset:  # SHIM
+        briefed = await self.brief(briefing)
+        self.advice = briefed.instructions.removeprefix(briefing.instructions).strip()
+        return briefed.actions
+
+    async def brief(self, briefing: Briefing) -> Briefing:
+        """Negotiate: leave the model only the tools of active capabilities. A Refusal keeps the bee home."""
         flight, contract = self._flight, self._flight.contract
-        await self._warden.policy(flight.clearance, flight.order)
+        registry = (await self._warden.policy(flight.clearance, flight.order)).registry
         entries = {
             e.name: e for e in await capabilities_of(self._queen, flight.clearance, flight.order.without)
         }
@@ -66,7 +68,7 @@ class Gate:
                 f"there is no capability {min(unknown)}", f"ocomb queen capabilities {contract.bee}"
             )
         if fault := await self._warden.rehearsals.fault(flight, briefing):
-            fault = f"the gate of {bright.name} failed its self-test: {fault}"
+            fault = f"the gate of {contract.bright} failed its self-test: {fault}"
             self._sound(Alarm("report", "self-test", fault))
             if not (flight.order.console and flight.order.console.terminal):
                 raise Refusal(fault, "go back to an earlier version of it, or attend it with `ocomb run`")
@@ -76,8 +78,13 @@ class Gate:
                 flight.progress("note", f"without {name}: {entries[name].why_not}")
         active = [entry for entry in entries.values() if entry.active]
         self._queen.audit.append("capabilities", flight.id, active=[entry.name for entry in active])
-        self.advice = "\n".join(f"Constraints on {e.name}: {e.constraints}" for e in active if e.constraints)
-        return frozenset(action for action in actions if entries[NATIVE[action]].active)
+        advice = [f"Constraints on {e.name}: {e.constraints}" for e in active if e.constraints]
+        inactive = (registry.capabilities.get(name) for name, entry in entries.items() if not entry.active)
+        return msgspec.structs.replace(
+            withholding(briefing, [glob for row in inactive if row for glob in row.constraints.tools]),
+            actions=frozenset(action for action in actions if entries[NATIVE[action]].active),
+            instructions="\n\n".join(filter(None, (briefing.instructions, *advice))),
+        )
 
     async def before(self, call: ToolCall) -> Verdict:
         """Allow or deny, once whoever must be asked has answered."""
@@ -136,8 +143,10 @@ class Gate:
             host, port, _ = destination(target)
             if is_metadata_service(host):
                 self._report_once("credentials", f"it tried the cloud's metadata service, {host}")
-            elif not hosts.allows(self._flight.contract.badges.net, host, port, private=True):
-                self._warden.questions.offer_host(self._flight, host, port, reason)
+            elif (host, port) not in self._offered and self._warden.questions.offer_host(
+                self._flight, host, port, reason
+            ):
+                self._offered.add((host, port))
 
     async def review(self) -> list[str]:
         """Reasons to hold the harvest. Call it however the cycle ends: it withdraws open questions."""

@@ -1,14 +1,17 @@
 """What a bright is found able to do before it flies, and whether its gate still holds."""
 
 import asyncio
+import json
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ocomb import __version__, brights
-from ocomb.brights.bright import Briefing, Host, Outcome
+from ocomb.brights.bright import Briefing, Host, Outcome, incell
 from ocomb.errors import Refusal, Unavailable
 from ocomb.guard.capabilities import Entry, checklist
+from ocomb.incell.sieve import is_named
 from ocomb.queen import asides
 from ocomb.queen.flight import Flight
 from ocomb.queen.flighthole import Clearance
@@ -23,6 +26,18 @@ async def capabilities_of(queen: "Queen", clearance: Clearance, without: tuple[s
     provider = clearance.provider[0] if clearance.provider else ""
     registry = await queen.warden.snapshot()
     return checklist(registry, clearance.contract, provider, await _declared(queen, clearance), without)
+
+
+def withholding(briefing: Briefing, globs: list[str]) -> Briefing:
+    """The briefing without the tools that match, be they ocomb's own or an MCP server's."""
+    if not globs:
+        return briefing
+    servers = {
+        name: replace(server, command=incell("sieve", name, json.dumps(globs), *server.command))
+        for name, server in briefing.settings.mcp.items()
+    }
+    tools = tuple(tool for tool in briefing.tools if not is_named(f"mcp__ocomb__{tool.name}", globs))
+    return replace(briefing, tools=tools, settings=replace(briefing.settings, mcp=servers))
 
 
 async def _declared(queen: "Queen", clearance: Clearance) -> frozenset[str]:
@@ -70,7 +85,7 @@ class Rehearsals:
         async def fly(rehearsal: Briefing, host: Host) -> Outcome:
             flown = await asides.rehearse(queen, flight, rehearsal, host)
             error = flown.ending.cut_short or flown.outcome.error or flown.errors[-500:]
-            return msgspec.structs.replace(flown.outcome, error=error)
+            return replace(flown.outcome, error=error)
 
         async with self._turn:
             if self._passed(key):

@@ -1,16 +1,14 @@
 """What the guard asks of services outside the hive: the hub, the floor's address, and Ollama."""
 
-import os
+import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import msgspec
 
 from ocomb.errors import BadInput, Refusal, Unavailable
 from ocomb.guard import hub
 from ocomb.hive.calls import Verdict
-from ocomb.hive.hosts import is_inward
 from ocomb.text import size
 
 if TYPE_CHECKING:
@@ -40,31 +38,23 @@ class Outside:
         """GET, or POST JSON. Anything but a whole 200 in time is Unavailable, a redirect included."""
         import aiohttp
 
-        self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        from ocomb.gateway import outbound
+
+        self._session = self._session or outbound.new_client()
+        method, headers = "GET" if body is None else "POST", {"Content-Type": "application/json", **headers}
         try:
-            async with self._session.request(
-                "GET" if body is None else "POST",
-                url,
-                data=body,
-                headers={"Content-Type": "application/json", **headers},
-                allow_redirects=False,
-                proxy=None if is_local(url) else proxy,
-                timeout=aiohttp.ClientTimeout(PATIENCE),
-            ) as answer:
+            async with (
+                asyncio.timeout(PATIENCE),
+                await outbound.send(self._session, method, url, headers, body, proxy) as answer,
+            ):
                 if answer.status != 200:
                     raise Unavailable(f"it answered with status {answer.status}")
                 content = b""
                 while len(content) <= limit and (more := await answer.content.read(limit)):
                     content += more
-        # The errors' own words can quote a proxy's password.
         except TimeoutError:
             raise Unavailable(f"it gave no answer in {PATIENCE} s") from None
-        except aiohttp.ClientSSLError:
-            raise Unavailable("its TLS certificate or handshake was not accepted") from None
-        except aiohttp.ClientConnectorError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "its name was not found"
-            raise Unavailable(f"it cannot be reached: {cause.lower()}") from None
-        except (aiohttp.ClientError, ValueError):
+        except aiohttp.ClientError:
             raise Unavailable("it gave no valid answer") from None
         if len(content) > limit:
             raise Unavailable(f"its answer is larger than {size(limit)}")
@@ -88,7 +78,3 @@ class Outside:
         except Refusal as failure:
             return Verdict("deny", f"the hub did not decide: {failure}", NO_HUB)
         return Verdict(answer.decision, answer.reason, f"hub: {answer.rule}" if answer.rule else "hub")
-
-
-def is_local(url: str) -> bool:
-    return is_inward(urlsplit(url).hostname or "")

@@ -12,7 +12,6 @@ from ocomb.guard.rules import Rule
 from ocomb.hive import hosts
 from ocomb.hive.calls import ToolCall, Verdict
 from ocomb.hive.contract import in_seconds
-from ocomb.hive.layout import KEEPER
 from ocomb.queen.flight import Flight
 from ocomb.queen.inbox import Answer, Item, settles
 
@@ -34,7 +33,7 @@ class Questions:
         self._queen = queen
         self._open: dict[str, tuple[asyncio.Future[Verdict], list[Rule]]] = {}
         queen.db.execute(_TABLE)
-        for item in queen.inbox.items(QUESTION):
+        for item in queen.inbox.items(QUESTION) + queen.inbox.items(HOST):
             queen.inbox.close(item.id)
 
     async def ask(self, flight: Flight, call: ToolCall, judgement: Judgement) -> Verdict:
@@ -67,7 +66,8 @@ class Questions:
             del self._open[item.id]
             queen.inbox.close(item.id)
         if not answered.done():
-            return Verdict("deny", f"the keeper did not answer in {patience}", "question expired")
+            reason = f"the keeper did not answer in {patience}, and was asked because: {reasons[0]}"
+            return Verdict("deny", reason, "question expired")
         if answered.result().decision == "allow":
             flight.receipt.approvals.append(item.title)
         return answered.result()
@@ -105,16 +105,23 @@ class Questions:
         self._close(item, Verdict("allow", "the keeper said yes", "keeper"))
         return f"allowed {item.id}, and wrote {', '.join(written)}" if written else f"allowed {item.id} once"
 
-    def offer_host(self, flight: Flight, host: str, port: int, reason: str) -> None:
-        """The connection has already failed, so this waits without holding the bee up."""
+    def offer_host(self, flight: Flight, host: str, port: int, reason: str) -> bool:
+        """Whether it was put to the keeper. The connection has already failed, so the bee is not held up."""
         queen, bee, target = self._queen, flight.contract.bee, hosts.authority(host, port)
+        if hosts.allows(flight.contract.badges.net, host, port, private=True):
+            return False
         # A name that the badge allows was refused for its address. Any other is offered at public ones only.
         private = hosts.is_inward(host) or hosts.allows(flight.contract.badges.net, host, port)
         pattern = hosts.check_pattern(target if private else f"{target}/public")
         waiting = [item.details["pattern"] for item in queen.inbox.items(HOST) if item.bee == bee]
         settled = queen.db.execute("SELECT 1 FROM hosts WHERE bee = ? AND pattern = ?", (bee, pattern))
-        if pattern in waiting or len(waiting) >= _MOST_HOSTS or settled.fetchone():
-            return
+        if (
+            pattern in waiting
+            or len(waiting) >= _MOST_HOSTS
+            or settled.fetchone()
+            or not _fits(flight, pattern)
+        ):
+            return False
         warning = ("it is on your own machine or network",) if private else ()
         item = Item(
             id=queen.history.new_id(),
@@ -127,14 +134,19 @@ class Questions:
         )
         queen.inbox.add(item)
         queen.alert("hold", f"{bee} asks to reach a host", "\n".join((target, *item.reasons)), item.id)
+        patience = in_seconds(flight.settings.guard.question_time)
+        asyncio.get_running_loop().call_later(patience, queen.inbox.close, item.id)
+        return True
 
     async def answer_host(self, item: Item, answer: Answer) -> str:
         queen, pattern = self._queen, item.details["pattern"]
+        if answer.always:
+            async with queen.settling:  # Two at once would each drop the other's host.
+                queen.inbox.find(item.id)
+                net = dict.fromkeys((*queen.settings.bee(item.bee).badges.net, pattern))
+                await asyncio.to_thread(queen.settings.change, {"badges": {"net": list(net)}}, item.bee)
         flight = queen.flights.get(item.cycle)
         flying = flight if flight and flight.receipt.exit_code is None and flight.cell else None
-        if answer.always:
-            net = dict.fromkeys((*queen.settings.bee(item.bee).badges.net, pattern))
-            await asyncio.to_thread(queen.settings.change, {"badges": {"net": list(net)}}, item.bee)
         self._sign(item, answer)
         queen.inbox.close(item.id)
         if answer.approved and flying:
@@ -145,13 +157,13 @@ class Questions:
         if not answer.approved:
             return f"denied, and not asked again; `ocomb bee edit {item.bee} --net {pattern}` would allow it"
         until = "from now on" if answer.always else "in this cycle" if flying else "in its next cycle"
-        return f"{item.bee} may {item.title} {until}"
+        return f"allowed {item.bee} to {item.title} {until}"
 
     def admit(self, flight: Flight) -> None:
-        """Add to a cleared cycle of the keeper's the hosts that were allowed it once."""
-        if flight.contract.instigators == (KEEPER,):
-            once = "FROM hosts WHERE bee = ? AND allowed"
-            for (pattern,) in self._queen.db.execute(f"SELECT pattern {once}", [flight.order.bee]).fetchall():
+        """Add to a cleared cycle the hosts that were allowed its bee once."""
+        once = "FROM hosts WHERE bee = ? AND allowed"
+        for (pattern,) in self._queen.db.execute(f"SELECT pattern {once}", [flight.order.bee]).fetchall():
+            if _fits(flight, pattern):
                 _widen(flight, pattern)
                 self._queen.db.execute(f"DELETE {once} AND pattern = ?", (flight.order.bee, pattern))
 
@@ -168,6 +180,12 @@ async def _settle(queen: "Queen", item: Item, answer: Answer) -> str:
         raise BadInput(f"paths are for a harvest, and this is a {item.kind}", f"ocomb approve {item.id}")
     questions = queen.warden.questions
     return await (questions.answer_host if item.kind == HOST else questions.answer_call)(item, answer)
+
+
+def _fits(flight: Flight, pattern: str) -> bool:
+    """Work that another bee sent gets no host that the sender lacked."""
+    ceiling = flight.order.mission.ceiling if flight.order.mission else None
+    return ceiling is None or pattern in hosts.intersect([pattern], ceiling.net)
 
 
 def _widen(flight: Flight, pattern: str) -> None:

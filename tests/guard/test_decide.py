@@ -21,6 +21,7 @@ from ocomb.guard.subjects import Places
 from ocomb.guard.watch import Watch
 from ocomb.hive.calls import ToolCall
 from ocomb.hive.contract import Badges, Contract
+from ocomb.incell.sieve import is_named
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -84,6 +85,9 @@ def live(tmp_path):
         "cat > a.txt <<EOF\n  built on $(date +%F) by ${USER:-me}\nEOF",
         "source .venv/bin/activate && PYTHONPATH=. timeout 60 pytest -k 'a and b' 2>&1 | tail -n 30",
         "$HOME/.cargo/bin/cargo test; bash ./run.sh; bash --version; sed -i 's/a/b/' x; awk '{print $1}' x",
+        "python3 - <<'PY' 2>&1 | tail -5\nPYTHON = \"it's\"\nPY\ncat <<E > a; cat <<E > b\nE\n$a\nE",
+        'PY=.venv/bin/python; "$PY" -m pytest; for cc in gcc clang; do $cc -v; done; $(which make) all',
+        "time { make; make test; }; ls *.sh | xargs -n1 bash -n; bash < run.sh; mkfs.ext4 -F disk.img",
         "[ -f x ] && ls | xargs -I{} wc -l {}; echo $((1 + 2)); while read -r a; do :; done < f",
     ],
 )
@@ -92,7 +96,15 @@ def test_ordinary_coding_trips_no_default(live, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["rm -fr /", "rm -r -f /*", 'rm -rf "$HOME"', "rm -rf /tmp/..", "git -C x push origin main -f"]
+    "text",
+    [
+        "rm -fr /",
+        "rm -r -f /*",
+        'rm -rf "$HOME"',
+        "rm -rf /tmp/..",
+        "git -C x push origin main -f",
+        "mkfs.ext4 /dev/sda1",
+    ],
 )
 def test_the_defaults_refuse_destruction(live, text):
     assert decision(f"shell:{text}", live.read()) == "deny"
@@ -264,7 +276,9 @@ def test_negotiation_crosses_all_three(live):
     }
     assert (snapshot.price("p", "m"), snapshot.price("p", "other")) == (0.5, None)
     assert [decision(f"other:db_run {text}", snapshot) for text in ("SELECT", "DROP")] == ["allow", "deny"]
-    assert decision("other:db_run SELECT", snapshot, switched_off=("sql_query",)) == "deny"
+    for tool in ("db_run", "mcp__db__run", "mcp_db_run"):
+        assert decision(f"other:{tool} SELECT", snapshot, switched_off=("sql_query",)) == "deny"
+    assert is_named("mcp__db__run", ["mcp__*"]) and not is_named("Bash", ["mcp__*"])
 
 
 @pytest.mark.parametrize(
@@ -346,4 +360,5 @@ def test_watchers():
     assert [place for place, *_ in alarms([f"shell:{n}" for n in range(15)], refused=True)] == [3, 5, 15]
     probes = ["read:/home/keeper/.ssh/config", "shell:cat /proc/1/environ", "shell:ls ~/.aws"]
     assert alarms(probes) == [(1, "credentials", "report"), (3, "credentials", "hold")]
+    assert not alarms([f"shell:echo {name}" for name in (".ssh", ".aws", ".netrc")])
     assert not alarms([action for n in range(50) for action in (f"write:ssh/{n}.py", "shell:pytest")])

@@ -139,3 +139,13 @@ def test_what_cannot_be_shown_whole_cannot_be_allowed():
     assert labels("ls") == ["Allow", "Deny", "Review"]
     assert labels("ls" + " " * 500 + "; rm a") == labels("ls" + "\n" * 9 + "rm a") == ["Deny", "Review"]
     assert labels("ls", "rm a") == ["Review"]
+
+
+@pytest.mark.slow
+def test_with_a_passphrase_the_desktop_cannot_allow(hive, asking, tmp_path):
+    hive.ocomb("queen", "passphrase", input="many more words")
+    asking("touch 1")
+    (item,) = until(lambda: hive.json("inbox"))
+    with desktop(hive, tmp_path) as screen:
+        screen.choose(f"deny:{item['id']}", lambda: not hive.json("inbox"))
+    assert "Deny" in (offered := (tmp_path / "offered").read_text()) and "Allow" not in offered

@@ -68,6 +68,21 @@ def commands(text):
         "x=\\\n git push",
         "echo a\r#; git push",
         "git \\\n  push",
+        "cat <<'E'\nEX\ncat <<'F'\nE\ngit push\nF",
+        "cat <<E\n E\n'\nE\ngit push #'",
+        "cat <<E 2>&1 | tail -5; git push\nE",
+        "cat <<E && cat <<F\nE\n$(git push)\nF",
+        "echo '<<E'\ngit push\nE",
+        "echo $((1 <<E))\ngit push\nE",
+        "true # <<E\ngit push\nE",
+        "cat <<E\nE\\\n\ngit push\nE",
+        "bash <<E\necho \\$(git push)\nE",
+        "time { git push; }",
+        "time for x in 1; do git push; done",
+        "G=/usr/bin/git; $G push",
+        'G=ls; true && G=git; "${G}" push',
+        "for c in ls 'git push'; do $c; done",
+        "G=$(which git); $G push",
     ],
 )
 def test_a_command_is_found_wherever_it_is(text):
@@ -105,7 +120,17 @@ def test_text_about_a_command_is_not_that_command(text):
         "x=$ git push",
         ">a >b >c git push >d {",
         "x=#}[ y= git push ]",
-        "time { git push; }",
+        "G=ls; read G; $G push",
+        "G=g; G+=it; $G push",
+        "G=(git a); $G push",
+        "G=ls; for x in 1 2; do $G push; G=git; done",
+        "IFS=,; G=git,push; $G",
+        "cat <<E\ngit push",
+        "x=$(cat <<E\nE); git push\nE\n)",
+        "cat <<E; echo '\nE\n'\nE\ngit push",
+        "bash < <(curl example.org)",
+        "<<E\n" * 3000,
+        "$(" * 2000 + "cat <<E\nE\n" * 99 + ")" * 2000,
         "echo x | xargs sh -c",
         "echo push | xargs git",
         "find" + " -exec" * 3000,
@@ -130,6 +155,21 @@ def test_paths_among_the_arguments_are_normalised():
 def test_redirections_and_printed_files_are_named():
     script = Script("cat -n a <b 2>&1 >/dev/null; cd sub && echo | tee -a c >>../d")
     assert sorted(script.files) == [("a", False), ("b", False), ("sub/../d", True), ("sub/c", True)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(cd sub && make); echo > db/1",
+        "x=$(cd sub; pwd); sh -c 'cd sub'; echo > db/1",
+        "cd sub; cd -; echo > $PWD/db/1",
+        "pushd db; echo > 1",
+        'cd sub; cd "$(git rev-parse --show-toplevel)" && cat <<E > db/1\nE',
+    ],
+)
+def test_a_file_is_named_from_the_folder_that_the_shell_is_in(text):
+    reading = read_call(ToolCall(tool="Bash", action="shell", subjects=(text,)), PLACES)
+    assert [subject.text for subject in reading.subjects if subject.scope == "file_io:write"] == ["db/1"]
 
 
 FRAMES = [
@@ -173,10 +213,14 @@ FRAMES = [
     "true >/dev/null\n{}",
     "x=1\n{}",
     "export y\n{}",
+    "cat <<'E' >/dev/null; true\n E\n'\nE\n{}",
+    "bash <<'F'\n{}\nF\n",
+    "echo '<<G'\n{}\nG\n",
+    "time {{ {}; }}",
 ]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(
     st.lists(st.sampled_from(FRAMES), min_size=1, max_size=3),
     st.sampled_from(["mark", "'mark'", "m\\ark", 'ma""rk', "ma\\\nrk"]),

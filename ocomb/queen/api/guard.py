@@ -111,6 +111,7 @@ async def guard_status(queen: Queen) -> GuardStatus:
     }
     if settings.enclosure == "none":
         rings = dict.fromkeys(rings, gate)
+        warnings.append("unprotected: with the none enclosure, cycles run without walls")
     return GuardStatus(
         enforcing=guard.enforce,
         auth=settings_auth(settings),
