@@ -10,7 +10,7 @@ GET  /events       a WebSocket whose first message is the session's secret
 import asyncio
 import socket
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
@@ -120,7 +120,11 @@ class _Site:
             passphrase.caller.set(f"dashboard {session}")
             try:
                 result = await work(body)
-                return result if hasattr(result, "aclose") else web.json_response(msgspec.to_builtins(result))
+                return (
+                    result
+                    if isinstance(result, AsyncGenerator)
+                    else web.json_response(msgspec.to_builtins(result))
+                )
             except Exception as error:
                 refusal = self._queen.as_refusal(error)
                 return web.json_response({"name": type(refusal).__name__, **vars(refusal)}, status=400)

@@ -78,7 +78,11 @@ async function drawFrame() {
       counts[name] > 0 && el(`span.count.${name}`, counts[name]),
     );
   update(sidebar, [status, current.name], () => [
-    el(".brand", el("img", { src: "comb.svg", alt: "" }), el("div", el("strong", status.hive), el("small", "ocomb hive"))),
+    el(
+      ".brand",
+      el("img", { src: "comb.svg", alt: "" }),
+      el("div", el("strong", status.hive), el("small", "ocomb hive")),
+    ),
     el("nav", { "aria-label": "Sections" }, [...VIEWS.keys()].map(link)),
     el("footer", el("p.meta", tag(status.state), el("span", status.enclosure)), el("small", KEYS)),
   ]);
@@ -89,7 +93,9 @@ const KEYS = [el("kbd", "1"), "–", el("kbd", "7"), " sections ", el("kbd", "j"
 
 function warning(text) {
   const resume = () => call("Pause", false).then(() => redraw());
-  const words = sentence(text).split("`").map((part, index) => (index % 2 ? el("code", part) : part));
+  const words = sentence(text)
+    .split("`")
+    .map((part, index) => (index % 2 ? el("code", part) : part));
   return el(".notice", el("span", words), text.startsWith("paused") && button("", "Resume", resume));
 }
 
@@ -109,8 +115,16 @@ function onEvent() {
 
 function onLoss() {
   const words = listening
-    ? ["moon", "The hive has gone to sleep", "It was stopped or restarted. To wake it and open a new dashboard:"]
-    : ["key", "This tab needs a new link", "A link opens the dashboard once, within ten minutes. For a new one:"];
+    ? [
+        "moon",
+        "The hive has gone to sleep",
+        "It was stopped or restarted. To wake it and open a new dashboard:",
+      ]
+    : [
+        "key",
+        "This tab needs a new link",
+        "A link opens the dashboard once, within ten minutes. For a new one:",
+      ];
   listening = false;
   current.leave?.();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();

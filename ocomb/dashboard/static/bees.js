@@ -2,7 +2,7 @@
 
 import { chat } from "./chat.js";
 import { el, fill, update } from "./dom.js";
-import { short } from "./format.js";
+import { paths, short } from "./format.js";
 import { call } from "./hive.js";
 import { empty, facts, heading, problem, tag } from "./parts.js";
 import { split } from "./split.js";
@@ -16,7 +16,9 @@ export function bees() {
     const [profile, talk] = [el("div"), chat(name, signal, name !== KEEPER)];
     const refresh = async () => {
       const bee = all.find((each) => each.name === name);
-      update(profile, bee ?? null, () => (bee ? describe(bee) : problem({ message: `there is no bee ${name}` })));
+      update(profile, bee ?? null, () =>
+        bee ? describe(bee) : problem({ message: `there is no bee ${name}` }),
+      );
       await talk.refresh();
     };
     fill(pane, profile, talk.root);
@@ -26,21 +28,29 @@ export function bees() {
 
   return split({
     name: "bees",
-    top: heading("Bees", "Your agents. Each works in a cell (a sandbox), with only the rights on its badges."),
+    top: heading(
+      "Bees",
+      "Your agents. Each works in a cell (a sandbox), with only the rights on its badges.",
+    ),
     load: async () => (all = (await call("Bees")).sort((a, b) => (a.name === KEEPER) - (b.name === KEEPER))),
     row: (bee) => ({ id: bee.name, title: bee.name, tags: tagsOf(bee), note: brainOf(bee) }),
     open,
-    footer: el("p.footnote", "To add one: ", el("code", "ocomb bee add mia --bright claude-code")),
-    nothing: empty("bees", "No bee yet", "Add one, then talk to it here.", "ocomb bee add mia --bright claude-code"),
+    footer: el("p.footnote", "To add one: ", el("code", "ocomb bee add NAME --bright codex")),
+    nothing: empty(
+      "bees",
+      "No bee yet",
+      "Add one, then talk to it here.",
+      "ocomb bee add mia --bright claude-code",
+    ),
   });
 }
 
 const tagsOf = (bee) => [bee.state, ...(bee.public ? ["public"] : [])];
-const brainOf = (bee) => (bee.name === KEEPER ? "you, in ocomb run" : [bee.bright, bee.model].filter(Boolean).join(" · "));
+const brainOf = (bee) =>
+  bee.name === KEEPER ? "you, in ocomb run" : [bee.bright, bee.model].filter(Boolean).join(" · ");
 
 function describe(bee) {
   const { read, write, net, services, talk, shell } = bee.badges;
-  const paths = (list) => list.map((path) => (path === "." ? "the whole project" : path)).join(", ") || "nothing";
   const budget = bee.limits.tokens_per_day;
   const spent = el(
     ".spent",
@@ -58,5 +68,5 @@ function describe(bee) {
     "Talks to": talk.join(", "),
     Schedule: bee.schedule && el("span", el("code", bee.schedule), " ", bee.mission),
   });
-  return [el("header.subject", title, spent), el(".card.rights", rights)];
+  return [el("header.subject", title, spent), el(".rights", rights)];
 }

@@ -11,15 +11,36 @@ const LONGEST_ANSWER = 6000;
 
 export function chat(bee, signal, listens) {
   const column = el("div");
-  const thread = el(".thread", { tabindex: 0, role: "region", "aria-label": `Conversation with ${bee}` }, column);
-  const silence = el("p.muted", listens ? `${bee} has not flown yet. Give it something to do.` : "Commands that you give to ocomb run show up here.");
+  const thread = el(
+    ".thread",
+    { tabindex: 0, role: "region", "aria-label": `Conversation with ${bee}` },
+    column,
+  );
+  const silence = el(
+    "p.muted",
+    listens
+      ? `${bee} has not flown yet. Give it something to do.`
+      : "Commands that you give to ocomb run show up here.",
+  );
   const turns = new Map();
 
   async function refresh() {
     // A locked hive has a history, and no queue to show.
-    const [cycles, missions] = await Promise.all([call("Cycles", TURNS, "", bee), call("Missions", false).catch(() => [])]);
-    const queued = missions.filter((mission) => mission.bee === bee && mission.state === "queued").slice(0, TURNS);
-    const waiting = queued.map(({ id, prompt, created }) => ({ id, summary: prompt, started: created, status: "queued" }));
+    const [cycles, missions] = await Promise.all([
+      call("Cycles", TURNS, "", bee),
+      call("Missions", false).catch(() => []),
+    ]);
+    const queued = missions
+      .filter((mission) => mission.bee === bee && mission.state === "queued")
+      .slice(0, TURNS);
+    const waiting = queued.map(({ id, prompt, created, waiting_for }) => ({
+      id,
+      summary: prompt,
+      started: created,
+      status: "queued",
+      waiting_for,
+    }));
+    const watched = cycles.find((cycle) => cycle.status === "flying");
     const shown = new Map([...cycles.reverse(), ...waiting].map((cycle) => [cycle.id, cycle]));
     for (const [id, turn] of turns) {
       if (shown.has(id)) continue;
@@ -28,7 +49,9 @@ export function chat(bee, signal, listens) {
     }
     for (const [id, cycle] of shown) {
       if (!turns.has(id)) add(column, turns.set(id, el(".turn")).get(id));
-      update(turns.get(id), cycle, () => turnView(cycle, signal));
+      update(turns.get(id), [cycle, cycle === watched], () =>
+        turnView(cycle, cycle === watched && live(id, signal)),
+      );
     }
     silence.hidden = turns.size > 0;
     thread.hidden = !turns.size;
@@ -37,11 +60,15 @@ export function chat(bee, signal, listens) {
   return { root: el("section.card.chat", silence, thread, listens && composer(bee)), refresh };
 }
 
-function turnView(cycle, signal) {
-  const answer = el(".answer");
+/** Of the cycles in flight only the newest has its `output` here, for each takes a connection. */
+function turnView(cycle, output) {
+  const answer = el(
+    ".answer",
+    output,
+    cycle.waiting_for && el(".step.note", `waiting: ${cycle.waiting_for}`),
+  );
   const going = ["queued", "flying"].includes(cycle.status);
-  if (going) add(answer, live(cycle.id, signal));
-  else showAnswer(cycle.id, answer).catch((error) => fill(answer, problem(error)));
+  if (!going) showAnswer(cycle.id, answer).catch((error) => fill(answer, problem(error)));
   const outcome = el(
     "p.meta",
     tag(outcomeOf(cycle)),
@@ -70,6 +97,11 @@ function composer(bee) {
     event.preventDefault();
     send.click();
   };
-  const input = el("textarea", { rows: 1, placeholder: `Ask ${bee}…`, "aria-label": `Message to ${bee}`, onkeydown });
+  const input = el("textarea", {
+    rows: 1,
+    placeholder: `Ask ${bee}…`,
+    "aria-label": `Message to ${bee}`,
+    onkeydown,
+  });
   return el(".composer", input, send);
 }

@@ -57,6 +57,10 @@ export function toast(text) {
 export function complain(error) {
   if (error.name === "AbortError") return;
   const dismiss = el("button.quiet", { onclick: () => note.remove() }, "Dismiss");
-  const note = el(".toast.bad", el("div", sentence(error.message), error.hint && el("small", error.hint)), dismiss);
+  const note = el(
+    ".toast.bad",
+    el("div", sentence(error.message), error.hint && el("small", error.hint)),
+    dismiss,
+  );
   fill(document.getElementById("toasts"), note);
 }

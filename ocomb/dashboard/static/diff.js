@@ -31,21 +31,36 @@ export async function showDiff(id, parent, signal) {
   fill(
     parent,
     el("h3", count(files.length, "file"), " changed", tally(total("added"), total("removed"))),
-    size > LARGEST && el(".notice", "Only the first 32 MiB are here. For all of it: ", el("code", `ocomb diff ${id}`)),
-    !files.length && el("p.muted", "No file of the project changes. Changes inside .git are not part of a diff."),
+    size > LARGEST &&
+      el(".notice", "Only the first 32 MiB are here. For all of it: ", el("code", `ocomb diff ${id}`)),
+    !files.length &&
+      el("p.muted", "No file of the project changes. Changes inside .git are not part of a diff."),
     paged(el(".files"), files.values(), files.length, FILES_AT_ONCE, "file", fileView),
   );
   return size <= LARGEST;
 }
 
 function tally(added, removed) {
-  return el("span.tally", added > 0 && el("ins", `+${number(added)}`), removed > 0 && el("del", `−${number(removed)}`));
+  return el(
+    "span.tally",
+    added > 0 && el("ins", `+${number(added)}`),
+    removed > 0 && el("del", `−${number(removed)}`),
+  );
 }
 
 function folded(file, open) {
-  const title = el("summary", el("span.path", file.path), file.notes.map(tag), tally(file.added, file.removed));
+  const title = el(
+    "summary",
+    el("span.path", file.path),
+    file.notes.map(tag),
+    tally(file.added, file.removed),
+  );
   const details = el("details.file", { open }, title);
-  const draw = () => add(details, paged(el(".code"), numbered(file.lines), file.lines.length, LINES_AT_ONCE, "line", lineView));
+  const draw = () =>
+    add(
+      details,
+      paged(el(".code"), numbered(file.lines), file.lines.length, LINES_AT_ONCE, "line", lineView),
+    );
   if (open) draw();
   else details.addEventListener("toggle", draw, { once: true });
   return details;
@@ -54,7 +69,10 @@ function folded(file, open) {
 function lineView({ kind, before, after, text }) {
   const code = el("span.text", text.slice(0, LONGEST_LINE));
   if (text.length > LONGEST_LINE) {
-    add(code, button("link", `${count(text.length - LONGEST_LINE, "more character")}`, () => fill(code, text)));
+    add(
+      code,
+      button("link", `${count(text.length - LONGEST_LINE, "more character")}`, () => fill(code, text)),
+    );
   }
   return el(`.line.${kind}`, el("span.number", before), el("span.number", after), code);
 }

@@ -1,7 +1,8 @@
 // The one way to put something on the page. A string is always text.
 
 // Controls, line separators, and what reorders text or takes no room: each could make code look like other code.
-const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\p{Cs}\u{e0000}-\u{e007f}]/gu;
+const UNSEEN =
+  /[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\p{Cs}\u{e0000}-\u{e007f}]/gu;
 
 function spelled(untrusted) {
   return String(untrusted).replace(UNSEEN, (character) => {

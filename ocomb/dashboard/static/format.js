@@ -4,10 +4,15 @@ const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFraction
 
 export const number = (value) => value.toLocaleString("en");
 export const short = (value) => SHORT.format(value);
-export const money = (value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+export const money = (value) =>
+  value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const day = (date) => date.toLocaleDateString("en", { month: "short", day: "numeric" });
+
+export function paths(badge) {
+  return badge.map((path) => (path === "." ? "the whole project" : path)).join(", ") || "nothing";
+}
 
 export function when(seconds) {
   const date = new Date(seconds * 1000);

@@ -24,7 +24,10 @@ async function operate(name, values, signal) {
   } catch (error) {
     if (error.name !== "NeedsPassphrase") throw error;
     if (await askPassphrase((words) => post("passphrase", words))) return attempt();
-    throw new Refusal({ name: error.name, message: "nothing was done, for this needs the hive's passphrase" });
+    throw new Refusal({
+      name: error.name,
+      message: "nothing was done, for this needs the hive's passphrase",
+    });
   }
 }
 
@@ -42,7 +45,7 @@ export async function* lines(signal, name, ...values) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   try {
-    for (let chunk; !(chunk = await reader.read()).done; ) {
+    for (let chunk; !(chunk = await reader.read()).done;) {
       const batch = chunk.value.split("\n");
       batch[0] = rest + batch[0];
       rest = batch.pop();

@@ -17,10 +17,17 @@ export function hosts() {
 
 function draw([refused, items]) {
   if (!refused.length) {
-    return empty("hosts", "No host was refused", "A bee reaches only the hosts on its badge. To add one:", "ocomb bee edit mia --net docs.example.org");
+    return empty(
+      "hosts",
+      "No host was refused",
+      "A bee reaches only the hosts on its badge. To add one:",
+      "ocomb bee edit mia --net docs.example.org",
+    );
   }
   const decision = ({ host, bee }) => {
-    const item = items.find((each) => each.kind === "host" && each.bee === bee && each.title === `reach ${host}`);
+    const item = items.find(
+      (each) => each.kind === "host" && each.bee === bee && each.title === `reach ${host}`,
+    );
     return item && el("a.button", { href: `#inbox/${item.id}` }, "Decide");
   };
   return [

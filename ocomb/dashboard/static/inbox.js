@@ -2,7 +2,7 @@
 
 import { ask, toast } from "./dialogs.js";
 import { showDiff } from "./diff.js";
-import { add, el, fill } from "./dom.js";
+import { add, el, fill, update } from "./dom.js";
 import { sentence, when } from "./format.js";
 import { call } from "./hive.js";
 import { button, cycleLink, empty, heading, problem, tag } from "./parts.js";
@@ -16,30 +16,42 @@ const KINDS = {
   host: { name: "host", why: "Why it was refused", yes: "Allow once", no: "Deny", always: true },
 };
 
+const GONE = "It has been answered, or newer work has taken its place.";
+// Missions cuts a prompt at this length.
+const LONGEST_PROMPT = 2000;
+
 export function inbox() {
   let items = [];
   const find = (id) => items.find((item) => item.id === id);
 
-  async function settled(item, outcome) {
-    toast(outcome);
-    const next = items.filter((other) => other.id !== item.id && other.since >= item.since)[0];
+  /** An id can come back, as a message's does when its cycle is held. An answer is to what was shown. */
+  async function settle(item, operation, ...values) {
     await view.refresh();
+    if (JSON.stringify(find(item.id)) !== JSON.stringify(item)) throw new Error(`Nothing was done. ${GONE}`);
+    const next = items[items.indexOf(find(item.id)) + 1];
+    toast(await call(operation, item.id, ...values));
     if (location.hash === `#inbox/${item.id}`) location.replace(next ? `#inbox/${next.id}` : "#inbox");
   }
 
   function open(id, pane, signal) {
     // Another item never takes this one's place unasked: a click meant for one must not approve another.
-    const markIfGone = () => find(id) || fill(pane, empty("check", "This no longer waits", GONE));
-    if (find(id)) show(find(id), pane, signal, settled);
-    markIfGone();
-    return markIfGone;
+    const draw = (item) =>
+      item ? itemView(item, signal, settle) : empty("check", "This no longer waits", GONE);
+    const refresh = () => update(pane, find(id) ?? null, draw);
+    refresh();
+    return refresh;
   }
 
   const view = split({
     name: "inbox",
     top: heading("Inbox", "Ordinary work lands by itself. What needs your word waits here."),
     load: async () => (items = await call("Inbox")),
-    row: (item) => ({ id: item.id, title: titleOf(item), tags: tagsOf(item), note: `${item.bee} · ${when(item.since)}` }),
+    row: (item) => ({
+      id: item.id,
+      title: titleOf(item),
+      tags: tagsOf(item),
+      note: `${item.bee} · ${when(item.since)}`,
+    }),
     open,
     nothing: empty(
       "check",
@@ -51,22 +63,21 @@ export function inbox() {
   return view;
 }
 
-const GONE = "It has been answered, or newer work has taken its place.";
 const titleOf = (item) => (["host", "message"].includes(item.kind) ? sentence(item.title) : item.title);
 const tagsOf = (item) => [KINDS[item.kind].name, ...(item.details.tainted ? ["tainted"] : [])];
 
-async function show(item, pane, signal, settled) {
+function itemView(item, signal, settle) {
   const kind = KINDS[item.kind];
   const reasons = item.kind === "question" ? item.reasons.slice(1) : item.reasons;
   const evidence = el("section");
   let seenWhole = false;
 
   const approve = (always) => async () => {
-    if (seenWhole || (await askUnseen())) await settled(item, await call("Approve", item.id, [], always));
+    if (seenWhole || (await askUnseen())) await settle(item, "Approve", [], always);
   };
   const reject = async () => {
     const reason = await askReason(item, kind);
-    if (reason !== null) await settled(item, await call("Reject", item.id, reason));
+    if (reason !== null) await settle(item, "Reject", reason);
   };
   const yeses = el(
     "fieldset.actions",
@@ -74,19 +85,31 @@ async function show(item, pane, signal, settled) {
     kind.always && button("", "Always allow", approve(true)),
     button("primary", kind.yes, approve(false)),
   );
-  const origin = el("p.meta", tagsOf(item).map(tag), el("span", `${item.bee} · ${when(item.since)} · `, cycleLink(item.cycle)));
-  fill(
-    pane,
-    el("header.subject", el("div", el("h2", titleOf(item)), origin), el(".actions", button("", kind.no, reject), yeses)),
-    el(".notice", el("h3", kind.why), el("ul", reasons.map((reason) => el("li", sentence(reason))))),
-    evidence,
+  const origin = el(
+    "p.meta",
+    tagsOf(item).map(tag),
+    el("span", `${item.bee} · ${when(item.since)} · `, cycleLink(item.cycle)),
   );
-  try {
-    seenWhole = await showEvidence(item, evidence, signal);
-    yeses.disabled = false;
-  } catch (error) {
-    fill(evidence, problem(error));
-  }
+  showEvidence(item, evidence, signal).then(
+    (whole) => ([seenWhole, yeses.disabled] = [whole, false]),
+    (error) => fill(evidence, problem(error)),
+  );
+  return [
+    el(
+      "header.subject",
+      el("div", el("h2", titleOf(item)), origin),
+      el(".actions", button("", kind.no, reject), yeses),
+    ),
+    el(
+      ".notice",
+      el("h3", kind.why),
+      el(
+        "ul",
+        reasons.map((reason) => el("li", sentence(reason))),
+      ),
+    ),
+    evidence,
+  ];
 }
 
 /** What a yes would let through. Resolves to whether all of it is there to see. */
@@ -97,7 +120,10 @@ async function showEvidence(item, parent, signal) {
     quote(`${item.bee} is waiting to run`, item.reasons[0]);
     add(parent, el("details", el("summary", "All its arguments"), el("pre.card", item.details.arguments)));
   } else if (item.kind === "host") {
-    add(parent, el("p.muted", `To allow a host is to trust it: ${item.bee} could send it whatever it can read.`));
+    add(
+      parent,
+      el("p.muted", `To allow a host is to trust it: ${item.bee} could send it whatever it can read.`),
+    );
   } else if (item.details.tainted) {
     const message = (await call("Taint")).find((each) => each.item.id === item.id);
     quote("The message", message.text);
@@ -105,13 +131,16 @@ async function showEvidence(item, parent, signal) {
   } else {
     const { prompt } = (await call("Missions", false)).find((mission) => mission.id === item.id);
     quote("The message", prompt);
-    return prompt.length < 2000;
+    return prompt.length < LONGEST_PROMPT;
   }
   return true;
 }
 
 function askUnseen() {
-  const body = el("p", "It is too large to show here whole. The part that you have not seen goes through too.");
+  const body = el(
+    "p",
+    "It is too large to show here whole. The part that you have not seen goes through too.",
+  );
   return ask({ title: "Approve all of it?", body, yes: "Approve all", danger: true });
 }
 

@@ -8,7 +8,7 @@ const TONES = {
   good: ["done", "landed", "awake", "allow", "added"],
   warn: ["held", "locked", "paused", "ask", "skipped", "missed", "interrupted", "public", "tainted"],
   bad: ["failed", "grounded", "deny", "deleted"],
-  live: ["flying"],
+  busy: ["flying"],
 };
 
 export function tag(word) {
@@ -20,7 +20,13 @@ export function heading(title, explanation, ...tools) {
 }
 
 export function empty(drawing, title, explanation, command) {
-  return el(".empty", el(".emblem", icon(drawing)), el("h2", title), el("p", explanation), command && el("code", command));
+  return el(
+    ".empty",
+    el(".emblem", icon(drawing)),
+    el("h2", title),
+    el("p", explanation),
+    command && el("code", command),
+  );
 }
 
 export function problem(error) {
@@ -45,7 +51,10 @@ export function button(kind, label, work) {
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => value && value.length !== 0);
   const listed = (value) => (Array.isArray(value) ? value.map((each) => el("div", each)) : value);
-  return el("dl.facts", known.map(([name, value]) => [el("dt", name), el("dd", listed(value))]));
+  return el(
+    "dl.facts",
+    known.map(([name, value]) => [el("dt", name), el("dd", listed(value))]),
+  );
 }
 
 /** `columns` maps each heading to the function that gives its cells. */
@@ -56,8 +65,17 @@ export function table(kind, rows, columns) {
     `.card.${kind}`,
     el(
       "table",
-      el("thead", el("tr", entries.map(([name]) => el("th", { scope: "col" }, name)))),
-      el("tbody", rows.map((row) => el("tr", cells(row)))),
+      el(
+        "thead",
+        el(
+          "tr",
+          entries.map(([name]) => el("th", { scope: "col" }, name)),
+        ),
+      ),
+      el(
+        "tbody",
+        rows.map((row) => el("tr", cells(row))),
+      ),
     ),
   );
 }

@@ -31,7 +31,11 @@ export function* numbered(lines) {
     else if (line[0] === "-") yield { kind: "minus", before: before++, text };
     else if (line[0] === " ") yield { kind: "same", before: before++, after: after++, text };
     else yield { kind: "hunk", text: line };
-    if (line[0] === "@") [before, after] = line.match(/-(\d+)\S* \+(\d+)/).slice(1).map(Number);
+    if (line[0] === "@")
+      [before, after] = line
+        .match(/-(\d+)\S* \+(\d+)/)
+        .slice(1)
+        .map(Number);
   }
 }
 
@@ -39,7 +43,8 @@ export function* numbered(lines) {
 function pathOf(sides) {
   const side = sides.slice((sides.length + 1) / 2);
   if (side[0] !== '"') return side.slice(2);
-  const unescaped = (_, code) => ESCAPES[code] ?? (code.length > 1 ? String.fromCharCode(parseInt(code, 8)) : code);
+  const unescaped = (_, code) =>
+    ESCAPES[code] ?? (code.length > 1 ? String.fromCharCode(parseInt(code, 8)) : code);
   const bytes = side.slice(3, -1).replace(/\\([0-7]{3}|.)/g, unescaped);
   return new TextDecoder().decode(Uint8Array.from(bytes, (byte) => byte.charCodeAt(0)));
 }

@@ -7,7 +7,9 @@ import { call } from "./hive.js";
 import { heading } from "./parts.js";
 
 // A slider's stops, from the least budget to the most that the settings allow.
-const BUDGETS = [0.2, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 150, 250, 500].map((each) => each * 1000);
+const BUDGETS = [0.2, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 150, 250, 500].map(
+  (each) => each * 1000,
+);
 
 export function settings() {
   const shows = new Map();
@@ -25,7 +27,7 @@ export function settings() {
     pending = pending
       .then(() => apply(changes))
       .catch(complain)
-      .then(() => (changing--, refresh()))
+      .then(() => --changing || refresh())
       .catch(complain);
   }
 
@@ -33,7 +35,11 @@ export function settings() {
     const { input, beside, show } = kind((value) => change({ [name]: value }));
     Object.assign(input, { id: name }).setAttribute("aria-describedby", `${name}-about`);
     shows.set(name, show);
-    const caption = el("div", el("label", { for: name }, label), el("small", { id: `${name}-about` }, explanation));
+    const caption = el(
+      "div",
+      el("label", { for: name }, label),
+      el("small", { id: `${name}-about` }, explanation),
+    );
     return el(".setting", caption, el(".control", input, beside));
   }
 
@@ -42,7 +48,12 @@ export function settings() {
     ".settings",
     group(
       "New bees",
-      setting("bright", "Default bright", "The brain that a new bee gets, unless you name another.", menu("brights", "none")),
+      setting(
+        "bright",
+        "Default bright",
+        "The brain that a new bee gets, unless you name another.",
+        menu("brights", "none"),
+      ),
       setting("model", "Default model", "Left empty, the bright picks its own.", words),
     ),
     group(
@@ -53,19 +64,28 @@ export function settings() {
     ),
     group(
       "Horizon",
-      setting("horizon", "Bees remember", "Carry memory from one cycle to the next. Budgets are in characters.", toggle),
+      setting(
+        "horizon",
+        "Bees remember",
+        "Carry memory from one cycle to the next. Budgets are in characters.",
+        toggle,
+      ),
       setting("sharp", "Sharp zone", "The latest messages, word for word.", slider),
       setting("condensed", "Condensed zone", "Summaries of what came before.", slider),
       setting("narrative", "Self-narrative", "The bee’s own account of its work.", slider),
     ),
   );
-  return { root: [heading("Settings", "A change is sealed and logged at once, and governs the next cycle."), form], refresh };
+  return {
+    root: [heading("Settings", "A change is sealed and logged at once, and governs the next cycle."), form],
+    refresh,
+  };
 }
 
 async function apply(changes) {
   const losses = await call("SettingsLosses", changes);
   const body = losses.map((loss) => el("p", loss));
-  if (losses.length && !(await ask({ title: "Lower the protection?", body, yes: "Lower it", danger: true }))) return;
+  if (losses.length && !(await ask({ title: "Lower the protection?", body, yes: "Lower it", danger: true })))
+    return;
   await call("SettingsChange", changes, losses.length > 0);
   toast("saved and sealed");
 }
@@ -74,7 +94,12 @@ function menu(choices, unset) {
   return (set) => {
     const input = el("select", { onchange: () => set(input.value) });
     const show = (value, all) => {
-      if (!input.length) fill(input, unset && el("option", { value: "" }, unset), all[choices].map((each) => el("option", each)));
+      if (!input.length)
+        fill(
+          input,
+          unset && el("option", { value: "" }, unset),
+          all[choices].map((each) => el("option", each)),
+        );
       input.value = value;
     };
     return { input, show };
@@ -82,7 +107,11 @@ function menu(choices, unset) {
 }
 
 function words(set) {
-  const input = el("input", { placeholder: "its own", spellcheck: "false", onchange: () => set(input.value.trim()) });
+  const input = el("input", {
+    placeholder: "its own",
+    spellcheck: "false",
+    onchange: () => set(input.value.trim()),
+  });
   return { input, show: (value) => document.activeElement === input || (input.value = value) };
 }
 

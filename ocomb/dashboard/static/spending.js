@@ -15,21 +15,43 @@ export function spending() {
   let days = SPANS[0];
   const refresh = async () => update(body, [await call("Spending", days), days], draw);
   const choice = (span) => {
-    const onchange = () => ((days = span), refresh());
-    return el("label", el("input", { type: "radio", name: "days", checked: span === days, onchange }), `${span} days`);
+    const onchange = () => {
+      days = span;
+      refresh();
+    };
+    return el(
+      "label",
+      el("input", { type: "radio", name: "days", checked: span === days, onchange }),
+      `${span} days`,
+    );
   };
   const spans = el(".segments", { role: "radiogroup", "aria-label": "Period" }, SPANS.map(choice));
-  return { root: [heading("Spending", "Tokens as budgets count them: a cache read is a tenth.", spans), body], refresh };
+  return {
+    root: [heading("Spending", "Tokens as budgets count them: a cache read is a tenth.", spans), body],
+    refresh,
+  };
 }
 
 const sum = (rows, key) => rows.reduce((total, row) => total + row.usage[key], 0);
 
 function draw([rows, days]) {
-  if (!rows.length) return empty("spending", "Nothing spent", `No bee has called a model in the last ${days} days. An idle hive costs nothing.`);
+  if (!rows.length)
+    return empty(
+      "spending",
+      "Nothing spent",
+      `No bee has called a model in the last ${days} days. An idle hive costs nothing.`,
+    );
   const bees = [...new Set(rows.map((row) => row.bee))].sort();
   const colour = (bee) => `series-${bees.indexOf(bee) % COLOURS}`;
-  const of = (bee, key) => sum(rows.filter((row) => row.bee === bee), key);
-  const dates = lastDays(days).map((date) => ({ date, rows: rows.filter((row) => row.day === isoDay(date)) }));
+  const of = (bee, key) =>
+    sum(
+      rows.filter((row) => row.bee === bee),
+      key,
+    );
+  const dates = lastDays(days).map((date) => ({
+    date,
+    rows: rows.filter((row) => row.day === isoDay(date)),
+  }));
   const figure = (label, value) => el(".card.figure", el("span", label), el("strong", value));
   return [
     el(
@@ -52,7 +74,9 @@ function draw([rows, days]) {
 
 function chart(dates, colour) {
   const step = roundStep(Math.max(GRID_LINES, ...dates.map(({ rows }) => sum(rows, "tokens"))) / GRID_LINES);
-  const marks = Array.from({ length: GRID_LINES + 1 }, (_, index) => el("span", short(step * (GRID_LINES - index))));
+  const marks = Array.from({ length: GRID_LINES + 1 }, (_, index) =>
+    el("span", short(step * (GRID_LINES - index))),
+  );
   const slice = ({ bee, usage }) => {
     const part = el(`.${colour(bee)}`);
     part.style.height = `${(100 * usage.tokens) / (step * GRID_LINES)}%`;
@@ -73,9 +97,14 @@ function roundStep(least) {
 
 function lastDays(days) {
   const now = new Date();
-  return Array.from({ length: days }, (_, index) => new Date(now.getFullYear(), now.getMonth(), now.getDate() - days + 1 + index));
+  return Array.from(
+    { length: days },
+    (_, index) => new Date(now.getFullYear(), now.getMonth(), now.getDate() - days + 1 + index),
+  );
 }
 
 function isoDay(date) {
-  return [date.getFullYear(), date.getMonth() + 1, date.getDate()].map((part) => String(part).padStart(2, "0")).join("-");
+  return [date.getFullYear(), date.getMonth() + 1, date.getDate()]
+    .map((part) => String(part).padStart(2, "0"))
+    .join("-");
 }

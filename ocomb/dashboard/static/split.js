@@ -12,7 +12,11 @@ const WIDE = matchMedia("(min-width: 60rem)");
 export function split({ name, top, load, row, open, nothing, footer }) {
   const [list, pane, blank] = [el("ul.rows"), el(".pane"), el("div")];
   const back = el("a.back", { href: `#${name}` }, "‹ Back to the list");
-  const columns = el(".split", el("nav.list", { "aria-label": name }, list, footer), el(".detail", back, pane));
+  const columns = el(
+    ".split",
+    el("nav.list", { "aria-label": name }, list, footer),
+    el(".detail", back, pane),
+  );
   let rows = [];
   let chosen = null;
 
@@ -26,7 +30,10 @@ export function split({ name, top, load, row, open, nothing, footer }) {
 
   function link({ id, title, tags, note }) {
     const attributes = { href: `#${name}/${id}`, "aria-current": id === chosen?.id && "true" };
-    return el("li", el("a", attributes, el("strong", title), el("span.meta", tags.map(tag), el("span", note))));
+    return el(
+      "li",
+      el("a", attributes, el("strong", title), el("span.meta", tags.map(tag), el("span", note))),
+    );
   }
 
   async function select(wanted) {
