@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
-from ocomb import brights
 from ocomb.errors import Refusal
 from ocomb.queen import flighthole, harvests
 from ocomb.queen.asides import errand
@@ -69,9 +68,7 @@ async def _work(queen: "Queen", flight: Flight) -> str:
         if findings := await _look_first(queen, flight, flight.order.mission):
             briefing = replace(briefing, prompt=f"{briefing.prompt}\n\nYour check found:\n{findings}")
     if flight.contract.bright != "command" and not flight.order.login:
-        actions = await gate.negotiate(brights.named(flight.contract.bright), briefing)
-        instructions = "\n\n".join(filter(None, (briefing.instructions, gate.advice)))
-        briefing = replace(briefing, actions=actions, instructions=instructions)
+        briefing = await gate.brief(briefing)
     receipt.contract, receipt.suspended = flight.contract, flight.clearance.suspended
     queen.audit.append("contract", flight.id, contract=flight.contract)
     queen.history.save_draft(receipt)

@@ -12,7 +12,9 @@ from ocomb.hive import badges
 from ocomb.hive.contract import Badges, Contract, in_honey
 from ocomb.hive.layout import hives_folder, runtime_folder, session_folder, xdg_folder
 from ocomb.hive.settings import PROVIDERS, BeeSettings, HiveSettings, Provider
+from ocomb.propolis import toolchains
 from ocomb.propolis.keysources import KeyFile
+from ocomb.propolis.mounts import Bind
 from ocomb.propolis.vault import Vault
 from ocomb.queen.order import Order
 from ocomb.queen.settings import SealedSettings
@@ -102,10 +104,21 @@ def rights_of(bee: BeeSettings, settings: HiveSettings, vault: Vault) -> Badges:
     for path in (Path(path) for path in rights.read if not in_honey(path)):
         if not path.exists():
             raise NotFound(f"{path} does not exist, so it cannot be read", "mend the read badge")
-        for private in _never_shown(vault):
-            if path.is_relative_to(private) or private.is_relative_to(path):
-                raise BadInput(f"reading {path} would show {private}", "name a narrower path")
+    _check_view(rights, settings, vault)
     return rights
+
+
+def _check_view(rights: Badges, settings: HiveSettings, vault: Vault) -> None:
+    honey = settings.honey_folder(vault.layout)
+    shown = [Path(path) for path in rights.read if not in_honey(path)]
+    shown += [
+        each.source.resolve() for each in toolchains.provide(settings.toolchains)[0] if isinstance(each, Bind)
+    ]
+    for private in _never_shown(vault):
+        # The honey alone may lie inside a hive, or hold the hives, which staging hides.
+        for path in shown if private == hives_folder().resolve() else (*shown, honey):
+            if private.is_relative_to(path) or (path is not honey and path.is_relative_to(private)):
+                raise BadInput(f"reading {path} would show {private}", "name a narrower path")
 
 
 def provider_of(bee: BeeSettings, settings: HiveSettings) -> tuple[str, Provider] | None:

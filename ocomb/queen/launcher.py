@@ -238,6 +238,7 @@ class Launcher:
             upstream_proxy=flight.settings.upstream_proxy,
             meter=self._meter,
             on_trouble=self._note_trouble,
+            on_refused=lambda request, reason: flight.receipt.add_traffic((), {request: reason}, False),
         )
 
     def _note_trouble(self, provider: str, status: int, retry_after: float | None) -> None:

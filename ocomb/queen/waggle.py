@@ -143,7 +143,7 @@ async def _settle(queen: "Queen", item: Item, answer: Answer) -> str:
     ticket = queen.missions.queue.open.get(item.id)
     if not ticket or ticket.state != "held":
         queen.inbox.close(item.id)
-        return f"{item.id} was settled already"
+        return f"found {item.id} settled already"
     mission = ticket.mission
     promoted = answer.approved and mission.tainted and not is_public_bee(queen, mission.bee)
     kind = "promotion" if promoted else "approval" if answer.approved else "rejection"

@@ -76,7 +76,7 @@ async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
 
     `without` names capabilities to switch off this once, and `path` is a PATH in which to find the bright.
     """
-    await queen.unlocked(widening=options.auth == "policy")
+    await queen.unlocked(widening=options.auth in ("policy", "hub"))
     if queen.missions.paused:
         raise Conflict("the hive is paused", "ocomb queen resume")
     details = {"auth": options.auth, "without": options.without, "path": options.path}
@@ -86,7 +86,7 @@ async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
 @operation("Queen1")
 async def assign(queen: Queen, mission: str, options: AssignOptions) -> MissionReport:
     """Queue a mission. With no `bee`, the queen picks one that has the capabilities in `needs`."""
-    await queen.unlocked(widening=options.auth == "policy")
+    await queen.unlocked(widening=options.auth in ("policy", "hub"))
     bee = options.bee or await route(queen, options.needs)
     return _report(
         queen.missions.accept(bee, mission, source="assign", priority=options.priority, auth=options.auth)
