@@ -21,6 +21,7 @@ from ocomb.queen.gate import Gate
 from ocomb.queen.launcher import Flown, Launcher
 from ocomb.queen.order import Mission
 from ocomb.queen.receipts import Receipt
+from ocomb.queen.state import is_disk_failure
 from ocomb.queen.tools import CycleHost
 
 if TYPE_CHECKING:
@@ -30,27 +31,43 @@ LONGEST_ERROR = 2000
 
 
 async def live(queen: "Queen", flight: Flight) -> None:
-    receipt, answer = flight.receipt, ""
+    """A cycle that meets a full disk is left as by a crash, for recovery to take up when there is room."""
+    try:
+        answer = await _fly_or_explain(queen, flight)
+        await sign_off(queen, flight.receipt, answer)
+        queen.missions.conclude(flight, answer)
+    except Exception as error:
+        refusal = queen.as_refusal(error)
+        flight.receipt.status, flight.receipt.exit_code = "interrupted", None
+        flight.receipt.error, flight.receipt.hint = refusal.message, refusal.hint
+        queen.needs_recovery = True
+    finally:
+        queen.history.attended.discard(flight.id)
+        queen.flights.pop(flight.id, None)
+        flight.end()
+
+
+async def _fly_or_explain(queen: "Queen", flight: Flight) -> str:
     try:
         flight.clearance = flighthole.clear(flight.id, flight.order, queen.settings, queen.vault)
         queen.warden.questions.admit(flight)
-        answer = await _work(queen, flight)
+        return await _work(queen, flight)
     except Exception as error:
-        refusal = queen.as_refusal(error)
+        if is_disk_failure(error):
+            raise
+        refusal, receipt = queen.as_refusal(error), flight.receipt
         receipt.error, receipt.hint = refusal.message, refusal.hint
         receipt.status = "failed" if receipt.contract else "skipped"
-    try:
-        await sign_off(queen, receipt, answer)
-    finally:
-        queen.flights.pop(flight.id, None)
-        flight.end()
-        queen.missions.conclude(flight, answer)
+        return ""
 
 
 async def sign_off(queen: "Queen", receipt: Receipt, answer: str = "") -> None:
     receipt.ended = time.time()
-    entry = await asyncio.to_thread(queen.audit.append, "receipt", receipt.id, True, **asdict(receipt))
-    queen.history.end(receipt, entry.offset, queen.vault.mask(answer))
+    try:
+        entry = await asyncio.to_thread(queen.audit.append, "receipt", receipt.id, True, **asdict(receipt))
+        queen.history.end(receipt, entry.offset, queen.vault.mask(answer))
+    finally:
+        queen.history.attended.discard(receipt.id)
     fields = {"OCOMB_CYCLE": receipt.id, "OCOMB_BEE": receipt.bee, "OCOMB_STATUS": receipt.status}
     reason = f": {receipt.error}" if receipt.error else ""
     logging.info("cycle %s of %s: %s%s", receipt.id, receipt.bee, receipt.status, reason, extra=fields)
@@ -71,7 +88,6 @@ async def _work(queen: "Queen", flight: Flight) -> str:
         briefing = await gate.brief(briefing)
     receipt.contract, receipt.suspended = flight.contract, flight.clearance.suspended
     queen.audit.append("contract", flight.id, contract=flight.contract)
-    queen.history.save_draft(receipt)
 
     async with harvests.staged(queen, flight) as stage:
         home = queen.layout.home(receipt.bee, public=flight.contract.public)

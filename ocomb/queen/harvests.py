@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from ocomb.queen.checks import run_checks
 from ocomb.queen.flight import Flight
 from ocomb.queen.inbox import Item
 from ocomb.queen.receipts import Receipt
+from ocomb.queen.state import is_disk_failure
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -24,21 +25,25 @@ KIND = "harvest"
 
 @asynccontextmanager
 async def staged(queen: "Queen", flight: Flight) -> AsyncIterator[Stage]:
-    """Work that an error leaves on the stage is held."""
+    """Work that an error leaves on the stage is held. If the disk is full, the stage stays for recovery."""
     if flight.order.mission:
         async with queen.settling:
             flight.base = _held_work(queen, flight.contract)
     stage = flight.stage = await open_stage(queen, flight, flight.id, flight.base.id if flight.base else None)
+    finish = stage.release
     try:
         yield stage
+        finish = stage.close
     except Exception as error:
-        if flight.cell:
-            await salvage(queen, flight.receipt, stage, str(error), flight)
+        if not is_disk_failure(error):
+            if flight.cell:
+                await salvage(queen, flight.receipt, stage, str(error), flight)
+            finish = stage.close
         raise
     finally:
         async with flight.harvesting:
             flight.stage = None
-            await asyncio.to_thread(stage.close)
+            await asyncio.to_thread(finish)
 
 
 async def open_stage(queen: "Queen", flight: Flight, name: str, base: str | Harvest | None) -> Stage:
@@ -59,6 +64,8 @@ async def conclude(queen: "Queen", flight: Flight, cut_short: str) -> None:
     """Land the cycle's harvest, or hold it."""
     async with flight.harvesting:
         holds = await try_to_land(queen, flight, cut_short)
+    if cut_short and not flight.resumption:
+        flight.objections.append("it goes on from a cycle that was cut short")
     await account(queen, flight.receipt, holds, flight)
     if flight.base:
         await asyncio.to_thread(queen.honey().discard, flight.base.id)
@@ -73,7 +80,7 @@ async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> li
     if not harvest.changes:
         return []
     if flight.base:
-        # What the guard saw a bee do is not undone by a quiet cycle after it.
+        # What the guard saw a bee do is not undone by a quiet cycle after it, nor is a stop.
         flight.objections = list(dict.fromkeys([*flight.base.details["objections"], *flight.objections]))
     harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
     if not harvest.changes:
@@ -99,6 +106,7 @@ async def gather(flight: Flight) -> Harvest:
 
 
 async def land(queen: "Queen", harvest: Harvest) -> None:
+    await asyncio.to_thread(queen.db.flush)  # A power cut must not leave a landing without its cycle.
     await asyncio.to_thread(queen.honey().land, harvest)
     await queen.history.note_writes(harvest)
     queen.tidy()
@@ -109,8 +117,12 @@ async def salvage(
 ) -> None:
     """Hold, unjudged, what a cycle had done when it broke off."""
     if receipt.contract and receipt.id not in queen.inbox:
-        with suppress(Refusal):
+        try:
             await asyncio.to_thread(stage.harvest, limit=in_bytes(receipt.contract.limits.disk))
+        except Refusal as refusal:
+            if is_disk_failure(refusal):
+                raise
+            receipt.hint = f"{refusal.message}: {refusal.hint}"
         holds = [f"its cycle was cut short, and it was not inspected: {reason}"]
         await account(queen, receipt, [*holds, *flight.objections] if flight else holds)
 

@@ -52,6 +52,8 @@ class Row(Summary, frozen=True):
 class History:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        # Cycles that someone is seeing through to their receipt.
+        self.attended: set[str] = set()
         db.executescript(_TABLES)
 
     def new_id(self) -> str:
@@ -70,19 +72,22 @@ class History:
                 msgspec.json.encode(receipt),
             ),
         )
+        self.attended.add(receipt.id)
 
     def save_draft(self, receipt: Receipt) -> None:
         """What the receipt will start from if the daemon dies."""
         self.update(receipt.id, draft=msgspec.json.encode(receipt))
 
     def unfinished(self) -> list[Receipt]:
-        rows = self._db.execute("SELECT draft FROM cycles WHERE status = 'flying' ORDER BY number")
-        return [msgspec.json.decode(draft, type=Receipt) for (draft,) in rows]
+        rows = self._db.execute("SELECT id, draft FROM cycles WHERE status = 'flying' ORDER BY number")
+        return [msgspec.json.decode(draft, type=Receipt) for key, draft in rows if key not in self.attended]
 
     def end(self, receipt: Receipt, offset: int, answer: str = "") -> None:
         kept = {key: getattr(receipt, key) for key in ("ended", "status", "harvest", "file_count")}
-        self.add_entry(receipt.id, offset)
-        self.update(receipt.id, **kept, answer=answer, draft=None)
+        with self._db:
+            self._db.execute("BEGIN")
+            self.add_entry(receipt.id, offset)
+            self.update(receipt.id, **kept, answer=answer, draft=None)
 
     def update(self, cycle: str, **columns: object) -> None:
         assignments = ", ".join(f"{column} = ?" for column in columns)

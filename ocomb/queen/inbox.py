@@ -1,6 +1,5 @@
 """The one place where things wait for the keeper."""
 
-import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from msgspec import Struct, field
 from ocomb.errors import BadInput, NotFound
 from ocomb.queen.events import Events, InboxChanged
 from ocomb.queen.history import LAST
+from ocomb.queen.state import Database
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -46,7 +46,7 @@ def settles(kind: str) -> Callable[[Settler], Settler]:
 
 
 class Inbox:
-    def __init__(self, db: sqlite3.Connection, events: Events) -> None:
+    def __init__(self, db: Database, events: Events) -> None:
         self._db = db
         self._events = events
         db.execute("CREATE TABLE IF NOT EXISTS inbox (id TEXT PRIMARY KEY, item BLOB)")
@@ -66,12 +66,14 @@ class Inbox:
     def add(self, item: Item) -> None:
         """An item with the same id is replaced."""
         self._db.execute("INSERT OR REPLACE INTO inbox VALUES (?, ?)", (item.id, msgspec.json.encode(item)))
+        self._db.flush()
         self._items[item.id] = item
         self._events.emit(InboxChanged(item.id, True))
 
     def close(self, key: str) -> None:
-        if self._items.pop(key, None):
+        if key in self._items:
             self._db.execute("DELETE FROM inbox WHERE id = ?", (key,))
+            del self._items[key]
             self._events.emit(InboxChanged(key, False))
 
     def find(self, prefix: str) -> Item:

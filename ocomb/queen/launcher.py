@@ -155,6 +155,11 @@ class Launcher:
                 await self._grant(stack, cell.proxy, cell.local)
             for port in flight.order.console.ports if flight.order.console else ():
                 await cell.publish(port)
+            # From here on a crash counts the cycle as begun, and a begun mission is never begun again.
+            queen.history.save_draft(flight.receipt)
+            flushed = queen.tasks.start(asyncio.to_thread(queen.db.flush))
+            if flight.order.mission:
+                await flushed
             if flight.stopped.done():
                 await cell.stop(flight.stopped.result())
             else:

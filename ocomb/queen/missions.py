@@ -176,9 +176,11 @@ class Missions:
         self.dispatch()
 
     def recover(self) -> None:
-        """After a crash. A mission whose cell was never built flies again; one that was begun is not."""
+        """After a crash. A mission whose command had not started flies again; one that was begun is not."""
         self.queue.load()
         for ticket in self.queue.tickets("flying"):
+            if ticket.cycle in self._queen.flights:
+                continue
             try:
                 row = self._queen.history.find(ticket.cycle)
             except NotFound:
@@ -186,15 +188,17 @@ class Missions:
                 self.move(ticket, "queued")
                 continue
             self.move(ticket, "queued" if row.status == "skipped" else "ended")
-        for origin in {
-            ticket.mission.origin for ticket in self.queue.tickets("unsent")
-        } - self.queue.open.keys():
+        for origin in {ticket.mission.origin for ticket in self.queue.tickets("unsent")} - {
+            *self.queue.open,
+            *self._queen.flights,
+        }:
             waggle.dispose(self._queen, origin, "the hive stopped while its sender was at work")
 
     def interrupt_as_needed(self) -> None:
         """The heartbeat: a working bee takes in a pause or a changed mission."""
         for ticket in self.queue.tickets("flying"):
-            flight = self._queen.flights[ticket.cycle]
+            if not (flight := self._queen.flights.get(ticket.cycle)):
+                continue
             if self.paused:
                 self._queen.tasks.start(flight.sleep("the hive was paused", WOKEN))
             elif flight.order.mission and flight.order.mission.prompt != ticket.mission.prompt:

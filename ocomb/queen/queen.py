@@ -31,7 +31,7 @@ from ocomb.queen.missions import WOKEN, Missions
 from ocomb.queen.order import Order
 from ocomb.queen.passphrase import Trust
 from ocomb.queen.settings import SealedSettings
-from ocomb.queen.state import open_state
+from ocomb.queen.state import is_disk_failure, open_state
 from ocomb.queen.tasks import Tasks
 from ocomb.queen.warden import Warden
 from ocomb.queen.weather import Weather
@@ -77,12 +77,15 @@ class Queen:
         self.warden = Warden(self)
         self._honey = Honey(settings.honey_folder(layout), layout.harvests)
         self._opening = asyncio.Lock()
-        self._recovered = self._closing = False
+        self.needs_recovery = True
+        self._closing = self._announced = False
+        self._tidying: asyncio.Task[None] | None = None
         self._tidied = float("-inf")
 
     async def wake(self) -> None:
         """Settle a landing that a crash interrupted, which needs no key. The rest waits for the vault."""
-        await asyncio.to_thread(self._honey.recover)
+        with suppress(Refusal):  # Each use of the honey tries again, and tells whoever asked.
+            await asyncio.to_thread(self._honey.recover)
         self.tasks.start(self.heartbeat.run())
 
     async def unlocked(self, passphrase: str | None = None, *, widening: bool = False) -> None:
@@ -90,30 +93,33 @@ class Queen:
 
         What is `widening` rights, or landing held work, also needs the hive's passphrase if it has one.
         """
-        if not self._recovered:
+        if self.needs_recovery:
             await self._open(passphrase)
         if widening:
             self.trust.require()
 
     @property
     def is_open(self) -> bool:
-        return self._recovered and not self._closing
+        return not self.needs_recovery and not self._closing
 
     async def _open(self, passphrase: str | None) -> None:
         await asyncio.to_thread(self.vault.unlock, passphrase)
         async with self._opening:
-            if not self._recovered:
-                self.audit.append("awake")
-                await recovery.recover(self)
+            if not self._announced:
+                self._announced = bool(self.audit.append("awake"))
+            if self.needs_recovery:
+                async with self.settling:
+                    await recovery.recover(self)
                 self.missions.recover()
-                self._recovered = True
+                self.needs_recovery = False
                 self.heartbeat.prod()
 
     async def try_unlock(self) -> str:
         """Returns what is in the way, or ""."""
         try:
             await self.unlocked()
-        except Refusal as refusal:
+        except Exception as error:
+            refusal = self.as_refusal(error)
             return f"{refusal.message}: {refusal.hint}"
         return ""
 
@@ -142,6 +148,11 @@ class Queen:
 
     def as_refusal(self, error: Exception) -> Refusal:
         """What a caller is told. A traceback is for the journal."""
+        if is_disk_failure(error):
+            self.needs_recovery = True
+            return Unavailable(
+                f"the disk is full, or failing: {error}", "make room, and the hive takes up its work"
+            )
         if isinstance(error, Refusal):
             return error
         logging.error("%s", error, exc_info=error)
@@ -153,11 +164,17 @@ class Queen:
 
     def tidy(self) -> None:
         """Drop what undo no longer keeps. Only a landing adds to it, so an idle hive needs no timer."""
-        if time.monotonic() - self._tidied > TIDY_SECONDS:
-            self._tidied, landing = time.monotonic(), self.settings.hive().landing
-            kept = {item.id for item in self.inbox.items(harvests.KIND)} | set(self.flights)
-            limits = in_seconds(landing.keep_for), in_bytes(landing.keep_size)
-            self.tasks.start(asyncio.to_thread(self._honey.prune, *limits, kept))
+        if not self._tidying:
+            self._tidying = self.tasks.start(self._prune_soon())
+
+    async def _prune_soon(self) -> None:
+        await asyncio.sleep(self._tidied + TIDY_SECONDS - time.monotonic())
+        self._tidying, self._tidied = None, time.monotonic()
+        landing = self.settings.hive().landing
+        kept = {item.id for item in self.inbox.items(harvests.KIND)} | set(self.flights)
+        await asyncio.to_thread(
+            self._honey.prune, in_seconds(landing.keep_for), in_bytes(landing.keep_size), kept
+        )
 
     async def close(self) -> None:
         self._closing = True
@@ -168,5 +185,5 @@ class Queen:
         async with self.settling:
             for part in (self.warden, self.cells, self.egress, self.gateway):
                 await part.close()
-            if self._recovered:
+            if self._announced:
                 self.audit.append("asleep", durable=True)

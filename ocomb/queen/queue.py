@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 from typing import Literal
 
 import msgspec
@@ -12,6 +11,7 @@ from ocomb.errors import BadInput, NotFound
 from ocomb.propolis.vault import Vault
 from ocomb.queen.history import LAST
 from ocomb.queen.order import Mission
+from ocomb.queen.state import Database
 
 # A bee's message is "unsent" until its sender's work is done, and "held" while it waits for the keeper.
 State = Literal["unsent", "held", "queued", "flying", "ended", "cancelled"]
@@ -42,7 +42,7 @@ class Ticket(Struct):
 
 
 class Queue:
-    def __init__(self, db: sqlite3.Connection, vault: Vault) -> None:
+    def __init__(self, db: Database, vault: Vault) -> None:
         self.open: dict[str, Ticket] = {}
         self.changed = asyncio.Event()
         self._db = db
@@ -75,15 +75,13 @@ class Queue:
             ticket.resumption,
             ticket.tokens,
         )
-        self._db.execute("PRAGMA synchronous = FULL")
-        try:
-            self._db.execute(
-                "INSERT INTO missions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
-                " SET (body, signature, state, cycle, resumption, tokens) = (?4, ?5, ?6, ?7, ?8, ?9)",
-                (*fixed, *row),
-            )
-        finally:
-            self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute(
+            "INSERT INTO missions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET (body, signature, state, cycle, resumption, tokens) = (?4, ?5, ?6, ?7, ?8, ?9)",
+            (*fixed, *row),
+        )
+        if ticket.state != "flying":  # Its cycle flushes that, just before the go.
+            self._db.flush()
         if ticket.state in ("ended", "cancelled"):
             self.open.pop(mission.id, None)
         else:

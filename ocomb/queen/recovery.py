@@ -1,4 +1,4 @@
-"""After a crash: give each cycle that was flying its one receipt, and hold what it had done."""
+"""After a crash or a full disk: give each cycle that was flying its one receipt, and hold its work."""
 
 import asyncio
 from contextlib import suppress
@@ -15,7 +15,7 @@ from ocomb.queen.receipts import Receipt
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
-REASON = "the hive stopped unexpectedly"
+REASON = "the hive crashed, or its disk was full"
 
 
 async def recover(queen: "Queen") -> None:
@@ -27,6 +27,8 @@ async def recover(queen: "Queen") -> None:
         receipt.status, receipt.error = "interrupted" if receipt.contract else "skipped", REASON
         await cycle.sign_off(queen, receipt)
     for item in queen.inbox.items(harvests.KIND):
+        if item.id in queen.flights:
+            continue
         with suppress(NotFound):
             held, landed = await harvests.stored(queen.honey(), item.id)
             if held.changes:
@@ -38,6 +40,7 @@ async def recover(queen: "Queen") -> None:
 
 async def _hold_work(queen: "Queen", receipt: Receipt) -> None:
     honey = queen.honey()
+    await asyncio.to_thread(honey.sweep, receipt.id)
     with suppress(NotFound):
         stage = await asyncio.to_thread(honey.reopen, receipt.id)
         await harvests.salvage(queen, receipt, stage, REASON)

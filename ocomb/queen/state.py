@@ -1,5 +1,7 @@
 """The hive's one database. Each module creates the tables that it owns."""
 
+import errno
+import os
 import sqlite3
 from pathlib import Path
 
@@ -8,9 +10,26 @@ from ocomb.errors import BadSettings
 VERSION = 1
 
 
-def open_state(path: Path) -> sqlite3.Connection:
+class Database(sqlite3.Connection):
+    """A commit outlives a crash of the daemon at once, and a power cut after the next `flush`."""
+
+    path: Path
+
+    def flush(self) -> None:
+        """Any thread may call it. SQLite has no lock on this file, which closing it would drop."""
+        with open(f"{self.path}-wal", "rb") as log:
+            os.fdatasync(log)
+
+
+def is_disk_failure(error: BaseException | None) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, sqlite3.OperationalError) or bool(error and is_disk_failure(error.__cause__))
+
+
+def open_state(path: Path) -> Database:
     try:
-        db = sqlite3.connect(path, isolation_level=None)
+        db = sqlite3.connect(path, isolation_level=None, factory=Database)
         (version,) = db.execute("PRAGMA user_version").fetchone()
     except sqlite3.DatabaseError as error:
         raise BadSettings(f"{path} cannot be read: {error}", "restore it from a backup") from None
@@ -19,5 +38,5 @@ def open_state(path: Path) -> sqlite3.Connection:
     db.executescript(
         f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA user_version = {VERSION}"
     )
-    db.row_factory = sqlite3.Row
+    db.path, db.row_factory = path, sqlite3.Row
     return db
