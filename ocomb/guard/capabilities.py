@@ -1,6 +1,7 @@
 """Negotiation: what a bright declares, crossed with the registry and the contract."""
 
 from collections.abc import Collection
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -8,6 +9,7 @@ from ocomb.guard.registry import Snapshot
 from ocomb.guard.rules import FILES, SHELL, WEB
 from ocomb.hive.calls import Action, ToolCall
 from ocomb.hive.contract import Badges, Contract
+from ocomb.hive.layout import KEEPER
 from ocomb.incell.sieve import is_named
 
 NATIVE: dict[Action, str] = {"shell": SHELL, "read": FILES, "write": FILES, "net": WEB}
@@ -41,10 +43,12 @@ def why_inactive(name: str, registry: Snapshot, contract: Contract, switched_off
         return ""
     if not row.active:
         return "switched off in the registry"
-    if contract.bee in row.constraints.not_bees:
-        return f"switched off for {contract.bee}"
-    for value, allowed in ((contract.bee, row.constraints.bees), (contract.bright, row.constraints.brights)):
-        if allowed is not None and value not in allowed:
+    # Rights only shrink, so it must also be active for each bee that passed the work on since the keeper.
+    bees = {contract.bee, *takewhile(KEEPER.__ne__, reversed(contract.instigators[1:]))}
+    if barred := bees & {*row.constraints.not_bees}:
+        return f"switched off for {min(barred)}"
+    for values, allowed in ((bees, row.constraints.bees), ({contract.bright}, row.constraints.brights)):
+        if allowed is not None and not values.issubset(allowed):
             return f"the registry keeps it for {', '.join(allowed) or 'nobody'}"
     return ""
 

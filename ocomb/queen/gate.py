@@ -51,11 +51,6 @@ class Gate:
         self._reported: set[str] = set()
         self._offered: set[tuple[str, int]] = set()
 
-    async def negotiate(self, bright: object, briefing: Briefing) -> frozenset:  # SHIM
-        briefed = await self.brief(briefing)
-        self.advice = briefed.instructions.removeprefix(briefing.instructions).strip()
-        return briefed.actions
-
     async def brief(self, briefing: Briefing) -> Briefing:
         """Negotiate: leave the model only the tools of active capabilities. A Refusal keeps the bee home."""
         flight, contract = self._flight, self._flight.contract

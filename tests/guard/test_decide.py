@@ -303,6 +303,16 @@ def test_an_import_keeps_its_meaning(live, action, expected):
     assert decision(action, live.read()) == expected
 
 
+def test_a_bee_gains_no_capability_by_delegating(live):
+    def active(*instigators):
+        contract = replace(CONTRACT, instigators=instigators)
+        return checklist(live.read(), contract, "", {"shell_exec"})[0].active
+
+    live.switch("shell_exec", "boss", active=False)
+    assert active("schedule") and active("keeper", "scout") and active("keeper", "boss", "keeper")
+    assert not active("keeper", "boss") and not active("schedule", "boss", "scout")
+
+
 def test_an_import_replaces_itself_and_stays_under_the_keepers_rules(live):
     live.add(Rule("shell_exec", "git gc", "deny"))
     for _ in range(2):
