@@ -85,11 +85,25 @@
       <arg name="signature" type="ay" direction="in"/>
       <arg name="result" type="a{sv}" direction="out"/>
     </method>
+    <!-- Seal:
+         Seal a file that Unsealed lists, if it still has that `digest`: its SHA-256, or "" for a removal.
+    -->
+    <method name="Seal">
+      <arg name="name" type="s" direction="in"/>
+      <arg name="digest" type="s" direction="in"/>
+    </method>
     <!-- Taint:
          The tainted goods in the inbox. A message comes with its `text`, and the `evidence` behind it.
          Keys of `result`: item (a{sv}), text (s), evidence (s).
     -->
     <method name="Taint">
+      <arg name="result" type="aa{sv}" direction="out"/>
+    </method>
+    <!-- Unsealed:
+         Each file that is not as it was sealed, with its `content` now and what was `sealed`.
+         Keys of `result`: name (s), fault (s), digest (s), content (ay, optional), sealed (ay, optional).
+    -->
+    <method name="Unsealed">
       <arg name="result" type="aa{sv}" direction="out"/>
     </method>
     <!-- VaultList:
@@ -106,6 +120,7 @@
     </method>
     <!-- VaultRotate:
          Put the vault under a new key of that `kind`. Leave empty what that kind does not need.
+         With no `key_file`, a vault that has one gets a new file beside it. The old one is left as it is.
          Keys of `result`: locked (b), obstacle (s), kind (s), source (s).
     -->
     <method name="VaultRotate">
@@ -134,6 +149,13 @@
     -->
     <method name="VaultUnlock">
       <arg name="passphrase" type="h" direction="in"/>
+    </method>
+    <!-- Verify:
+         Check the whole audit log, and every seal.
+         Keys of `result`: intact (b), key (s), entries (x), sealed_files (x), faults (as), notes (as).
+    -->
+    <method name="Verify">
+      <arg name="result" type="a{sv}" direction="out"/>
     </method>
   </interface>
 </node>

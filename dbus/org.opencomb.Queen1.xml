@@ -380,6 +380,19 @@
       <arg name="id" type="s" direction="in"/>
       <arg name="result" type="s" direction="out"/>
     </method>
+    <!-- Wait:
+         Wait for a cycle's receipt, or for that of a queued mission's first cycle.
+         A hive that is stopped meanwhile still answers, if the cycle had begun.
+         Keys of `result`: id (s), bee (s), instigators (as), prompt_hash (s), started (d), ended (d), status
+         (s), exit_code (x, optional), error (s), hint (s), contract (a{sv}, optional), enforced (a{sv}),
+         suspended (as), reached (as), refused (a{ss}), more_hosts (b), usage (a{sv}), peak_memory (x),
+         approvals (as), harvest (s), holds (as), digests (as), file_count (x), files (aa{sv}), git (b),
+         dropped (as).
+    -->
+    <method name="Wait">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
+    </method>
     <!-- Why:
          The cycle that last wrote a path (relative to the honey), and whether it has changed since.
          Keys of `result`: cycle (a{sv}), changed_since (b).
@@ -388,6 +401,12 @@
       <arg name="path" type="ay" direction="in"/>
       <arg name="result" type="a{sv}" direction="out"/>
     </method>
+    <!-- BeeChanged:
+         A bee was added, edited or removed through the API.
+    -->
+    <signal name="BeeChanged">
+      <arg name="name" type="s"/>
+    </signal>
     <!-- CycleStarted:
          A cycle is due.
     -->

@@ -58,7 +58,7 @@ def list_cells(hive: Hive, as_json: bool) -> None:
 def freeze(hive: Hive, id: str) -> None:
     """Suspend a cycle. Frozen time does not count towards its limit."""
     cycle = hive.call("CellFreeze", id)
-    say(f"Cycle {cycle} is frozen. `ocomb cell thaw {cycle}` lets it go on.")
+    say(f"Froze cycle {cycle}. `ocomb cell thaw {cycle}` lets it go on.")
 
 
 @cell.command()
@@ -66,7 +66,7 @@ def freeze(hive: Hive, id: str) -> None:
 @on_hive
 def thaw(hive: Hive, id: str) -> None:
     """Let a frozen cycle go on."""
-    say(f"Cycle {hive.call('CellThaw', id)} is flying.")
+    say(f"Thawed cycle {hive.call('CellThaw', id)}.")
 
 
 @cell.command()
@@ -74,7 +74,7 @@ def thaw(hive: Hive, id: str) -> None:
 @on_hive
 def stop(hive: Hive, id: str) -> None:
     """End a cycle now. What it had changed is held in the inbox."""
-    say(f"Cycle {hive.call('CellStop', id)} is stopped.")
+    say(f"Stopped cycle {hive.call('CellStop', id)}.")
 
 
 def _limit(row: Record, kind: str, words: str, show: Callable[[int], str]) -> str:

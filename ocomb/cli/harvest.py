@@ -9,7 +9,7 @@ import click
 
 from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, on_hive
-from ocomb.cli.output import in_colour, note, say
+from ocomb.cli.output import in_colour, note, say, say_done
 from ocomb.text import harmless
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -50,7 +50,7 @@ def _for_reading(patch: Iterable[bytes]) -> Iterator[str]:
 @on_hive
 def land(hive: Hive, id: str) -> None:
     """Inspect and land a flying cycle's work so far. It flies on."""
-    say(hive.call("Land", id))
+    say_done(hive.call("Land", id))
 
 
 @click.command()
@@ -63,7 +63,7 @@ def undo(hive: Hive, id: str) -> None:
     """
     found = hive.call("Cycle", hive.call("Undo", id))
     receipt = found["receipt"]
-    say(f"{found['summary']}: restored {outcome.changes(receipt)}")
+    say(f"Undid cycle {found['summary'].removeprefix('undo ')}, and restored {outcome.changes(receipt)}.")
     for line in outcome.file_lines(receipt):
         say(f"  {line}")
     note(f"hint: `ocomb undo {receipt['id']}` brings it back", dim=True)

@@ -5,7 +5,7 @@ import click
 from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.options import in_honey
-from ocomb.cli.output import Record, json_option, note, say, show_json, when
+from ocomb.cli.output import Record, json_option, note, say, say_done, show_json, when
 from ocomb.text import harmless
 
 
@@ -21,7 +21,9 @@ def inbox(hive: Hive, as_json: bool) -> None:
     for item in items:
         show_item(item)
     note(
-        "\nocomb diff ID, ocomb approve ID [PATH…], ocomb reject ID [REASON]" if items else "Nothing waits.",
+        "\nhint: ocomb diff ID, ocomb approve ID [PATH…], ocomb reject ID [REASON]"
+        if items
+        else "Nothing waits.",
         dim=True,
     )
 
@@ -50,7 +52,7 @@ def approve(hive: Hive, id: str, paths: tuple[str, ...], always: bool) -> None:
       ocomb approve 3f9c src tests
     """
     chosen = [in_honey(hive, path) for path in paths]
-    say(hive.call("Approve", id, [] if b"." in chosen else chosen, always))
+    say_done(hive.call("Approve", id, [] if b"." in chosen else chosen, always))
 
 
 @click.command()
@@ -60,4 +62,4 @@ def approve(hive: Hive, id: str, paths: tuple[str, ...], always: bool) -> None:
 @on_hive
 def reject(hive: Hive, id: str, words: tuple[str, ...], reason: str) -> None:
     """Discard held work, or refuse what was asked. The bee is told the reason."""
-    say(hive.call("Reject", id, " ".join((reason, *words)).strip()))
+    say_done(hive.call("Reject", id, " ".join((reason, *words)).strip()))

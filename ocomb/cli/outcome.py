@@ -26,7 +26,7 @@ def follow(hive: Hive, cycle: str) -> None:
                 _show_steps(lines)
         except KeyboardInterrupt:
             hive.call_if_awake("Stop", cycle)
-        receipt = hive.call_if_awake("Cycle", cycle)["receipt"]
+        receipt = hive.call_if_awake("Wait", cycle)
     report(receipt)
     sys.exit({"done": 0, "held": HELD}.get(receipt["status"], 1))
 
@@ -85,7 +85,8 @@ def report(receipt: Record, *, quiet: bool = False) -> None:
 def report_refusals(receipt: Record) -> None:
     for target, reason in receipt["refused"].items():
         note(f"ocomb: refused {harmless(target)}: {harmless(reason)}", fg="yellow")
-    if targets := receipt["refused"]:
+    # The others are requests to a service, whose reasons name their own remedy.
+    if targets := [target for target in receipt["refused"] if " " not in target]:
         flags = [word for target in targets for word in ("--net", target)]
         note(f"hint: to allow it: {shlex.join(['ocomb', *_allowing(receipt['bee'], flags)])}")
 

@@ -46,6 +46,11 @@ def note(text: str, **style: Any) -> None:
     _write(sys.stderr, text, style)
 
 
+def say_done(text: str) -> None:
+    """What the daemon says that it did, as a sentence like our own."""
+    say(f"{text[:1].upper()}{text[1:]}.")
+
+
 def complain(error: Refusal | OSError) -> int:
     """Print the error and its hint, and return its exit code."""
     refusal = _as_refusal(error) if isinstance(error, OSError) else error

@@ -75,16 +75,19 @@ def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str
         "path": search_path(),
         "env": {k: v for k, v in os.environ.items() if k in _SHARED_VARIABLES or k.startswith("LC_")},
     }
-    # Each side learns of the other's end, even by SIGKILL, when this pair closes.
+    # The daemon learns of our end, even by SIGKILL, when this pair closes.
     ours, theirs = socket.socketpair()
     with theirs:
         cycle = hive.call(method, subject, options, *streams.theirs, theirs)
+
+    def forward(number: int, _: object) -> None:
+        with suppress(OSError):
+            ours.send(bytes([number]), socket.MSG_NOSIGNAL)
+
     for number in _FORWARDED_SIGNALS:
-        signal.signal(number, lambda number, _: ours.send(bytes([number]), socket.MSG_NOSIGNAL))
-    with ours, streams.flowing():
-        with suppress(ConnectionResetError):
-            ours.recv(1)
+        signal.signal(number, forward)
+    with ours, outcome.outliving(hive, cycle), streams.flowing():
+        receipt: dict[str, Any] = hive.call_if_awake("Wait", cycle)
         for number in _FORWARDED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-    receipt: dict[str, Any] = hive.call("Cycle", cycle)["receipt"]
     return receipt

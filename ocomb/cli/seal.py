@@ -53,7 +53,7 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     """Show and seal the changes to `paths`, or with none to every file. What is sealed is what was shown."""
     from ocomb.propolis.seals import Seals
     from ocomb.propolis.vault import Vault
-    from ocomb.queen import passphrase
+    from ocomb.queen import passphrase, sealing
 
     seals = Seals(layout, vault := Vault(layout))
     changes = [change for change in seals.pending() if not paths or change.path in paths]
@@ -63,7 +63,7 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     for change in changes:
         _show(change)
     for change in changes:
-        _check(layout, change)
+        sealing.check_fit(layout, change)
     if not yes and not sys.stdin.isatty():
         raise Refusal("nothing was sealed", "if these changes are yours, run `ocomb propolis seal --yes`")
     if not yes and not click.confirm(f"Seal {count(len(changes), 'file')}?", err=True):
@@ -96,25 +96,6 @@ def _lines(content: bytes | None) -> list[str]:
 def _visible(character: str) -> str:
     """A model reads zero-width and tag characters, so the keeper must see them too."""
     return ascii(character)[1:-1] if unicodedata.category(character) == "Cf" else character
-
-
-def _check(layout: Layout, change: "Pending") -> None:
-    from ocomb.hive import parsing
-
-    path, content = change.path, change.content
-    if content is None:
-        if path.exists() or path == layout.settings:
-            raise BrokenSeal(f"{change.name} {change.fault}", "put a plain file in its place")
-    elif path == layout.settings:
-        parsing.parse_hive(content, path)
-    elif path == layout.root / "gitleaks.toml":
-        from ocomb.guard.harvest.scanner import Scanner
-
-        Scanner((), content)
-    elif path.parent == layout.bees and path.suffix == ".md":
-        parsing.as_text(content, path)
-    elif path.parent == layout.bees and path.suffix == ".toml":
-        parsing.parse_bee(content, path)
 
 
 @click.command()

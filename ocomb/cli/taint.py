@@ -24,7 +24,10 @@ def taint(hive: Hive, as_json: bool) -> None:
             if each[title]:
                 say(f"  {title}:", bold=True)
                 say("  | " + each[title].rstrip().replace("\n", "\n  | "))
-    note("\nocomb propolis promote ID, or ocomb reject ID" if goods else "Nothing tainted waits.", dim=True)
+    note(
+        "\nhint: ocomb propolis promote ID, or ocomb reject ID" if goods else "Nothing tainted waits.",
+        dim=True,
+    )
 
 
 @click.command()

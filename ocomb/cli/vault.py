@@ -68,7 +68,7 @@ def remove(hive: Hive, name: str) -> None:
 def rotate(hive: Hive, **key: Any) -> None:
     """Put the vault under a new key, kept as before or where an option says.
 
-    The hive's signing key stays, so seals and receipts still verify.
+    A key file gets a new one beside it. The hive's signing key stays, so seals and receipts still verify.
     """
     kind, key_file = chosen_kind(**key)
     kind = kind or hive.call("VaultState")["kind"]

@@ -12,14 +12,15 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from ocomb.errors import BadInput, Conflict, Refusal
+from ocomb.errors import BadInput, Conflict, NotFound, Refusal
 from ocomb.hive.badges import MoreBadges
 from ocomb.hive.contract import Auth, Table
 from ocomb.hive.layout import KEEPER, swarmlet_name
-from ocomb.queen.api import Descriptor, Stream, operation
+from ocomb.queen.api import Descriptor, Stream, history, operation
 from ocomb.queen.flight import Flight, Step
 from ocomb.queen.order import Console, Order
 from ocomb.queen.queen import Queen
+from ocomb.queen.receipts import Receipt
 
 LARGEST_ORDER = 1 << 20
 
@@ -123,7 +124,7 @@ async def follow(queen: Queen, id: str) -> Stream:
     A mission that has not flown yet is followed through its wait.
     """
     queue = queen.missions.queue
-    cycle = id if id in queue.open else queen.history.find(id).id
+    cycle = _whole_id(queen, id)
 
     async def steps() -> AsyncIterator[Step]:
         told = ""
@@ -144,17 +145,45 @@ async def follow(queen: Queen, id: str) -> Stream:
 @operation("Queen1")
 async def stop(queen: Queen, id: str) -> None:
     """Cut a cycle short, or drop a mission that waits, and wait for its receipt. Its work is held."""
-    if ticket := queen.missions.queue.open.get(id):
+    cycle = _whole_id(queen, id)
+    if ticket := queen.missions.queue.open.get(cycle):
         await queen.missions.cancel(ticket)
-    elif flight := queen.flights.get(queen.history.find(id).id):
+    elif flight := queen.flights.get(cycle):
         await flight.stop("the keeper stopped it")
         await flight.ended.wait()
+
+
+@operation("Queen1")
+async def wait(queen: Queen, id: str) -> Receipt:
+    """Wait for a cycle's receipt, or for that of a queued mission's first cycle.
+
+    A hive that is stopped meanwhile still answers, if the cycle had begun.
+    """
+    cycle, queue = _whole_id(queen, id), queen.missions.queue
+    while (ticket := queue.open.get(cycle)) and not ticket.cycle:
+        await queue.changed.wait()
+    if flight := queen.flights.get(cycle):
+        await flight.ended.wait()
+        return flight.receipt
+    return (await history.cycle(queen, cycle)).receipt
+
+
+def _whole_id(queen: Queen, prefix: str) -> str:
+    """Of a cycle, or else of a mission that has none yet."""
+    try:
+        return queen.history.find(prefix).id
+    except NotFound:
+        with suppress(NotFound):
+            return queen.missions.queue.find(prefix).mission.id
+        raise
 
 
 async def _attend(
     queen: Queen, order: Order, options: RunOptions, stdio: tuple[int, ...], lifeline: int
 ) -> str:
-    await queen.unlocked(widening=order.login or options.badges != MoreBadges() or options.auth == "policy")
+    await queen.unlocked(
+        widening=order.login or options.badges != MoreBadges() or options.auth in ("policy", "hub")
+    )
     if not queen.layout.bee_settings(order.bee).exists():
         queen.settings.bee(order.bee)  # A misspelt bee has no cycle due. One with a broken seal has.
     if not stat.S_ISSOCK(os.fstat(lifeline).st_mode):

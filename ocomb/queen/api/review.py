@@ -10,7 +10,7 @@ from ocomb.hive.layout import KEEPER
 from ocomb.propolis.honey import Change, Harvest, patch
 from ocomb.queen import cycle, harvests, waggle
 from ocomb.queen.api import Stream, operation
-from ocomb.queen.history import LAST
+from ocomb.queen.history import LAST, Row
 from ocomb.queen.inbox import SETTLERS, Answer, Item, settles
 from ocomb.queen.queen import Queen
 from ocomb.queen.receipts import Receipt, project_files
@@ -50,11 +50,7 @@ async def diff(queen: Queen, id: str) -> Stream:
 
     From then on, Approve refuses if what is held is no longer what this showed.
     """
-    if id in queen.inbox and (kind := queen.inbox.find(id).kind) != harvests.KIND:
-        raise BadInput(
-            f"{id} is a {kind}, and changes no file", "`ocomb inbox` and `ocomb propolis taint` show it"
-        )
-    row, honey = queen.history.find(id), queen.honey()
+    row, honey = _cycle_to_show(queen, id), queen.honey()
     shown: list[Harvest] = []
     if (flight := queen.flights.get(row.id)) and flight.stage:
         async with flight.harvesting:
@@ -136,6 +132,17 @@ async def undo(queen: Queen, id: str) -> str:
         finally:
             await cycle.sign_off(queen, receipt)
     return receipt.id
+
+
+def _cycle_to_show(queen: Queen, id: str) -> Row:
+    try:
+        return queen.history.find(id)
+    except NotFound:
+        with suppress(NotFound):
+            item = queen.inbox.find(id)
+            hint = "`ocomb inbox` and `ocomb propolis taint` show it"
+            raise BadInput(f"{item.id} is a {item.kind}, and changes no file", hint) from None
+        raise
 
 
 async def _answer(queen: Queen, id: str, answer: Answer) -> str:
