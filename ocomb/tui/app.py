@@ -281,7 +281,7 @@ class Tui(App[None]):
         elif action.bound and not self.whole:
             self.say("It can be approved here only once all of it is on the page.", "yellow")
         else:
-            self.busy, self.settled = True, self.row["id"] if self.row else ""
+            self.busy = True
             self.run_worker(self.act(action, self.ask(action), self.shown))
 
     def ask(self, action: Action, draft: str = "", trouble: str = "") -> Awaitable[str | None]:
@@ -307,12 +307,11 @@ class Tui(App[None]):
                 trouble = "\nhint: ".join(filter(None, (refusal.message, refusal.hint)))
                 if not typed:
                     said = _paragraph(trouble, "red")
-                    self.shown = self.shown[0], None
+                    if isinstance(refusal, Conflict):
+                        self.shown = self.shown[0], None
                     break
                 answer = self.ask(action, typed, trouble)  # What was typed is not lost.
                 self.draw()
-        else:
-            self.settled = ""
         self.busy = False
         self.put("talk", said)
         self.draw()
@@ -323,12 +322,16 @@ class Tui(App[None]):
         while True:
             if action.bound and self.shown is not shown:
                 raise Conflict("it changed while you were deciding, so nothing was done", "read it again")
+            self.settled = self.row["id"] if self.row else ""
             self.say("working…", "dim")
             self.draw()
             try:
                 return action.done.format(await self.acting.call(method, *arguments, waking=action is _WAKE))
-            except NeedsPassphrase:
-                await self.authorize()
+            except Refusal as refusal:
+                self.settled = ""
+                if not isinstance(refusal, NeedsPassphrase):
+                    raise
+            await self.authorize()
 
     async def authorize(self) -> None:
         self.say("The hive's passphrase:", "bold")

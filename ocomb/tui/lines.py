@@ -71,7 +71,7 @@ def patch(content: bytes) -> Iterator[Line]:
         elif mode := re.fullmatch(r"(new|old|deleted)(?: file)? mode (\d+)", line):
             yield Line(f"{mode[1]} {_MODES.get(mode[2], mode[2])}", "dim")
         elif binary := re.fullmatch(r"literal (\d+)", line):
-            yield Line(f"binary, {int(binary[1]):,} bytes", "dim")
+            yield Line(f"not shown, for it is binary or very large: {int(binary[1]):,} bytes", "yellow")
 
 
 def receipt(cycle: Record) -> Iterator[Line]:

@@ -256,7 +256,7 @@ class Cycles(View):
 
     async def detail(self, row: Record, page: Page) -> None:
         cycle = await page.link.call("Cycle", row["id"])
-        page.main.show([*lines.receipt(cycle), *_answer(cycle)])
+        page.main.show([*lines.receipt(cycle), *([Line(), *_answer(cycle)] if cycle["answer"] else [])])
         if row["status"] == "flying":
             page.main.add([Line(), Line("Press 4 to watch it live.", "dim")])
         elif row["harvest"] in ("landed", "held", "undone"):

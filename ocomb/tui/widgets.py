@@ -96,7 +96,8 @@ class Pager(Widget):
         self._go((line, max(row, 0)))
 
     def jump(self, *, to_end: bool) -> None:
-        self._go((len(self.lines), 0) if to_end else (0, 0))
+        self._top = None if to_end else (0, 0)
+        self.refresh()
 
     def seek_file(self, step: int) -> None:
         indexes = range(self._start()[0] + step, len(self.lines) if step > 0 else -1, step)
