@@ -56,7 +56,7 @@ class Access(Struct, frozen=True, kw_only=True):
     upstream_proxy: str | None = None
     meter: Meter
     on_trouble: Callable[[str, int, float | None], None]
-    on_refused: Callable[[str, str], None] = lambda request, reason: None
+    on_refused: Callable[[str, str], None]
 
     def __repr__(self) -> str:
         return f"Access({[*self.providers, *self.services]})"

@@ -63,6 +63,7 @@ async def main():
         providers={"p": (Provider(url=direct, api="anthropic", secret="p"), "s" + "x" * 100)},
         meter=Budgets(sqlite3.connect(":memory:")).meter(contract, Budget(), lambda *_: None, print),
         on_trouble=print,
+        on_refused=print,
     )
     gateway, listener = Gateway(), socket.create_server(("127.0.0.1", 0))
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -105,6 +106,41 @@ def test_what_a_killed_daemon_leaves_is_cleared_and_what_lives_is_not(new_hive, 
     until(lambda: name not in left())
     assert name not in containers() and len(left()) == 1
     assert run.finish("echo alive")[0] == "alive\n" and not left()
+
+
+def test_a_dev_server_shows_on_the_hosts_loopback_until_its_cycle_ends(hive):
+    def page():
+        return subprocess.run(["curl", "-s", f"127.0.0.1:{port}/README.md"], capture_output=True).stdout
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert "cannot be opened" in hive.sh("touch ran", "--port", port, check=False).stderr
+    run = hive.start(f"python3 -m http.server -b 127.0.0.1 {port} >/dev/null 2>&1 &", "--port", port)
+    assert until(page) == b"# A project\n"
+    run.finish()
+    assert not page() and not (hive.honey / "ran").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "value"), [("time", "2s"), ("disk", "1M")])
+def test_the_daemons_own_limits_end_a_cycle_in_plain_words(hive, limit, value):
+    hive.add_shell_bee("mia")
+    hive.configure("mia", limits={limit: value})
+    said = hive.ask("mia", "head -c 3M /dev/zero >big; sleep 600").stderr
+    assert f"it reached its {limit} limit of {value}" in said and not (hive.honey / "big").exists()
+
+
+def test_neither_a_toolchain_nor_the_honey_may_show_the_keyring(new_hive, project, tmp_path):
+    (keyrings := tmp_path / "local/share/keyrings").mkdir(parents=True)
+    (tmp_path / "local/bin").mkdir()
+    (tmp_path / "run").mkdir(mode=0o700)
+    apart = {"XDG_DATA_HOME": str(keyrings.parent), "XDG_RUNTIME_DIR": str(tmp_path / "run")}
+    hive = new_hive(project, "--key-file", tmp_path / "key", env=apart)
+    for shown in ({"toolchains": [f"{tmp_path}/local"]}, {"toolchains": [], "honey": f"{tmp_path}/local"}):
+        hive.configure(**shown)
+        assert f"would show {keyrings}" in hive.sh("true", check=False).stderr
+    hive.configure(toolchains=[f"{tmp_path}/local/bin"], honey=str(project))
+    hive.sh("true")
 
 
 @pytest.mark.vm

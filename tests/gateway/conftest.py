@@ -123,6 +123,7 @@ async def open_door(upstream):
             "services": {"s": (Service(**{"url": url, "secret": "key", **(service or {})}), secret)},
             "meter": Till(),
             "on_trouble": lambda *report: trouble.append(report),
+            "on_refused": lambda request, reason: None,
             **access,
         }
         with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -53,11 +53,21 @@ async def test_a_service_is_signed_in_to_for_its_badge_alone(hive, upstream, enc
     script = 'curl -s "$OCOMB_SERVICE_FORGE/me" | tee $HOME/me; curl -s -X DELETE "$OCOMB_SERVICE_FORGE/me"'
     granted = await to_thread(hive.sh, script, "--service", "forge")
     assert granted.stdout.startswith(f"Bearer {'*' * len(upstream.secret)}ocomb: DELETE is not among")
+    refusal = "refused DELETE /services/forge/me: DELETE is not among the service's `methods`"
+    for said in (granted.stderr, hive.ocomb("why", "last").stderr):
+        assert refusal in said and "--net" not in said
     if enclosure == "bwrap":
         bare = await to_thread(hive.sh, "curl -s http://127.0.0.1:18803/services/forge/me")
         assert "contract has no service named forge" in bare.stdout
     assert [seen.headers["Authorization"] for seen in upstream.seen] == [f"Bearer {upstream.secret}"]
     assert upstream.secret.encode() not in records(hive)
+
+
+async def test_the_hives_upstream_proxy_carries_a_service(hive, upstream):
+    add_service(hive, upstream, url="http://forge.example.org")
+    hive.configure(upstream_proxy=upstream.url)
+    await to_thread(hive.sh, 'curl -fs "$OCOMB_SERVICE_FORGE/me"', "--service", "forge")
+    assert [seen.target for seen in upstream.seen] == ["http://forge.example.org/me"]
 
 
 async def test_git_clones_through_a_service_and_pushes_only_once_allowed(hive, forge):
@@ -122,4 +132,5 @@ def test_a_real_agent_keeps_its_tools_and_stops_at_its_budget(hive, model, brigh
     receipt = hive.receipt()
     assert "mia's budget for one cycle is spent" in receipt["error"]
     assert (len(model.requests), receipt["usage"]["tokens"]) == (2, 220)
+    assert not [request for request in receipt["refused"] if "/models/" in request]
     assert (hive.root / ".home/mia/turns").read_text() == "0\n1\n"

@@ -359,7 +359,7 @@ def test_a_cycle_that_never_connects_does_not_load_aiohttp():
 import asyncio, socket, sys
 from ocomb.gateway import Access, Gateway
 async def cycle():
-    access = Access(placeholder="", on_host=False, meter=None, on_trouble=None)
+    access = Access(placeholder="", on_host=False, meter=None, on_trouble=None, on_refused=None)
     door = Gateway().open(socket.create_server(("127.0.0.1", 0)), access)
     await asyncio.sleep(0)
     await door.close()
