@@ -59,9 +59,9 @@ def test_markdown_reaches_the_reader_as_it_was_written(monkeypatch):
     markdown = f"""# Title
 .env is *hidden*, as [its page](cells.md#walls) says of <NAME>.
 
-| Key | Default | Meaning |
-|---|---|---|
-| `a-b` | | x \\| y |
+| Key | Default | Unit | Meaning |
+|---|---|---|---|
+| `a-b` | 1 | | x \\| y |
 
 1. one
    - two
@@ -75,7 +75,8 @@ def test_markdown_reaches_the_reader_as_it_was_written(monkeypatch):
     assert [" ".join(line.split()) for line in shown.splitlines() if line][1:-1] == [
         "TITLE",
         ".env is hidden, as its page (cells.md) says of <NAME>.",
-        "a-b Meaning: x | y",
+        "a-b Default: 1",
+        "x | y",
         "1. one",
         "• two",
         ".SH not a heading",
