@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ocomb.cli import lifecycle
+from ocomb.cli import completion, lifecycle
 from ocomb.cli.output import say
 from ocomb.errors import BadInput, Conflict
 from ocomb.files import write_file
@@ -116,13 +116,8 @@ def _services() -> dict[str, bytes]:
 
 
 def _manuals() -> dict[str, bytes]:
-    from click.shell_completion import BashComplete, FishComplete, ZshComplete
-
-    files = {f"man/man{page.name[-1]}/{page.name}": page.read_bytes() for page in PACKAGE.glob("man/*.[157]")}
-    root = click.get_current_context().find_root().command
-    for shell in (BashComplete, FishComplete, ZshComplete):
-        files[COMPLETIONS[shell.name]] = shell(root, {}, "ocomb", "_OCOMB_COMPLETE").source().encode()
-    return files
+    pages = {f"man/man{page.name[-1]}/{page.name}": page.read_bytes() for page in PACKAGE.glob("man/*.[157]")}
+    return pages | {name: completion.script(shell).encode() for shell, name in COMPLETIONS.items()}
 
 
 def _keep_only(files: dict[str, bytes]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import fcntl
 import gc
 import logging
 import os
@@ -20,6 +19,7 @@ from ocomb.daemon.journal import Journal
 from ocomb.daemon.pin import pinned
 from ocomb.errors import BadSettings, Conflict, Refusal, Unavailable
 from ocomb.hive.layout import Layout, has_user_manager, hives_folder
+from ocomb.propolis.locks import holding
 
 PR_SET_DUMPABLE = 4
 MAX_DESCRIPTORS = 65_536
@@ -104,11 +104,7 @@ def _guard_memory() -> None:
 def _sole_daemon(layout: Layout) -> Iterator[None]:
     if not layout.propolis.is_dir():
         raise BadSettings(f"there is no hive at {layout.root}", f"ocomb hive init {layout.name}")
-    with open(layout.daemon_lock, "wb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Conflict(f"hive {layout.name} is already awake") from None
+    with holding(layout.daemon_lock, busy=Conflict(f"hive {layout.name} is already awake")):
         yield
 
 
