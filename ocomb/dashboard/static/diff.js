@@ -33,8 +33,7 @@ export async function showDiff(id, parent, signal) {
     el("h3", count(files.length, "file"), " changed", tally(total("added"), total("removed"))),
     size > LARGEST &&
       el(".notice", "Only the first 32 MiB are here. For all of it: ", el("code", `ocomb diff ${id}`)),
-    !files.length &&
-      el("p.muted", "No file of the project changes. Changes inside .git are not part of a diff."),
+    !files.length && el("p.muted", "Git’s objects, logs and index are not part of a diff."),
     paged(el(".files"), files.values(), files.length, FILES_AT_ONCE, "file", fileView),
   );
   return size <= LARGEST;
@@ -56,6 +55,8 @@ function folded(file, open) {
     tally(file.added, file.removed),
   );
   const details = el("details.file", { open }, title);
+  if (file.notes.includes("not shown"))
+    add(details, el("p.footnote", "It is binary, or too large to compare."));
   const draw = () =>
     add(
       details,

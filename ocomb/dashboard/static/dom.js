@@ -1,6 +1,6 @@
 // The one way to put something on the page. A string is always text.
 
-// Controls, line separators, and what reorders text or takes no room: each could make code look like other code.
+// Controls, line separators, and what reorders text or takes no room. Each could disguise code.
 const UNSEEN =
   /[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\p{Cs}\u{e0000}-\u{e007f}]/gu;
 
@@ -19,7 +19,7 @@ function nodes(children) {
     .map((child) => (child instanceof Node ? child : spelled(child)));
 }
 
-/** el("a.row", {href, onclick}, ...children). Attributes are optional, and a child that is false is left out. */
+/** el("a.row", {href, onclick}, ...children). Attributes are optional, and a false child is left out. */
 export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");

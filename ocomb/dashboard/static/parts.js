@@ -6,7 +6,18 @@ import { icon } from "./icons.js";
 
 const TONES = {
   good: ["done", "landed", "awake", "allow", "added"],
-  warn: ["held", "locked", "paused", "ask", "skipped", "missed", "interrupted", "public", "tainted"],
+  warn: [
+    "held",
+    "locked",
+    "paused",
+    "ask",
+    "skipped",
+    "missed",
+    "interrupted",
+    "public",
+    "tainted",
+    "not shown",
+  ],
   bad: ["failed", "grounded", "deny", "deleted"],
   busy: ["flying"],
 };

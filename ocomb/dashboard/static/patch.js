@@ -1,4 +1,4 @@
-// Read a git patch, a line at a time, into its files. Every line of content has a mark, so none can pose as a header.
+// Read a git patch into its files. Every line of content has a mark, so none can pose as a header.
 
 const MODES = { 120000: "link", 100755: "executable" };
 const ESCAPES = { n: "\\n", t: "\\t" };
@@ -7,7 +7,9 @@ export class Patch {
   files = [];
   size = 0;
 
-  take(line) {
+  /** The files of a .git folder come commented out, so that `git apply` skips them. */
+  take(written) {
+    const line = written.replace(/^# /, "");
     const file = this.files.at(-1);
     this.size += line.length + 1;
     if (line.startsWith("diff --git ")) {
@@ -55,5 +57,5 @@ function notesOn(line) {
   if (what === "deleted file") return ["deleted"];
   if (what === "new") return [MODES[mode] ?? "not executable"];
   if (/^index \S+ 120000$/.test(line)) return ["link"];
-  return line === "GIT binary patch" ? ["binary"] : [];
+  return line === "GIT binary patch" ? ["not shown"] : [];
 }
