@@ -125,7 +125,10 @@ def show(hive: Hive, name: str, as_json: bool) -> None:
             ("public", "yes: its work is tainted" if found["public"] else ""),
             ("login", login if found["login"] else ""),
             *found["badges"].items(),
-            *found["limits"].items(),
+            *(
+                (key.replace("_", " "), f"{most:,}" if isinstance(most, int) else most)
+                for key, most in found["limits"].items()
+            ),
             ("beacons", found["beacons"].splitlines()),
         ]
     )

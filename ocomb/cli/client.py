@@ -20,7 +20,7 @@ from ocomb.hive.layout import Layout, all_hives, named_hive
 from ocomb.wire import ERROR_PREFIX, HINT_MARK, INTERFACES, OBJECT, PREFIX, pack
 
 _NOBODY_THERE = ("org.freedesktop.DBus.Error.NameHasNoOwner", "org.freedesktop.DBus.Error.ServiceUnknown")
-# What a slow call is said to be doing. During Wait, the terminal is the cell's.
+# What a slow call is said to be doing.
 _DOING = {
     "Approve": "landing",
     "Land": "inspecting and landing",
@@ -30,7 +30,7 @@ _DOING = {
     "CellStop": "stopping the cycle",
     "Prove": "trying the walls",
     "ReplayProof": "trying the walls",
-    "Wait": "",
+    "Wait": "inspecting and landing",
 }
 
 hive_option = click.option(
@@ -72,6 +72,10 @@ class Hive:
             self.call_if_awake("Authorize", given)
 
     def call_if_awake(self, method: str, *arguments: Any) -> Any:
+        return self.send(method, *arguments)()
+
+    def send(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        """Make a call now. Returns the function that awaits its answer, before any other call."""
         interface, types = _declared(method)
         body = tuple(pack(value, kind, _variant) for value, kind in zip(arguments, types, strict=True))
         call = new_method_call(
@@ -80,17 +84,11 @@ class Hive:
         call.header.flags |= MessageFlag.no_auto_start
         try:
             self._connection = self._connection or open_dbus_connection(self.layout.bus_address(), True, 25)
+            self._connection.send(call, serial := next(self._connection.outgoing_serial))
         except (FileNotFoundError, ConnectionError):
-            raise Asleep(f"hive {self.layout.name} is asleep", "ocomb awake start") from None
-        try:
-            with progress(_DOING.get(method, f"waiting for hive {self.layout.name}")):
-                reply = self._connection.send_and_get_reply(call)
-        except ConnectionError:
             self._connection = None
-            raise self._lost() from None
-        if reply.header.message_type == MessageType.error:
-            raise self._refusal(reply.header.fields[HeaderFields.error_name], "".join(reply.body[:1]))
-        return _unpack(reply.body[0]) if reply.body else None
+            raise self._asleep() from None
+        return functools.partial(self._answer, self._connection, method, serial)
 
     @contextmanager
     def stream(self, method: str, *arguments: Any) -> Iterator[BinaryIO]:
@@ -101,9 +99,21 @@ class Hive:
             except ConnectionResetError:
                 raise self._lost() from None
 
+    def _answer(self, connection: DBusConnection, method: str, serial: int) -> Any:
+        try:
+            with progress(_DOING.get(method, f"waiting for hive {self.layout.name}")):
+                while (reply := connection.receive()).header.fields.get(HeaderFields.reply_serial) != serial:
+                    pass
+        except ConnectionError:
+            self._connection = None
+            raise self._lost() from None
+        if reply.header.message_type == MessageType.error:
+            raise self._refusal(reply.header.fields[HeaderFields.error_name], "".join(reply.body[:1]))
+        return _unpack(reply.body[0]) if reply.body else None
+
     def _refusal(self, name: str, text: str) -> Refusal:
         if name in _NOBODY_THERE:
-            return Asleep(f"hive {self.layout.name} is asleep", "ocomb awake start")
+            return self._asleep()
         if name == "org.freedesktop.DBus.Error.NoReply":
             return self._lost()
         if not name.startswith(ERROR_PREFIX):
@@ -111,6 +121,9 @@ class Hive:
         message, mark, hint = text.rpartition(HINT_MARK)
         kind: type[Refusal] = getattr(errors, name.removeprefix(ERROR_PREFIX), Refusal)
         return kind(message, hint) if mark else kind(text)
+
+    def _asleep(self) -> Refusal:
+        return Asleep(f"hive {self.layout.name} is asleep", "ocomb awake start")
 
     def _lost(self) -> Refusal:
         return Lost(f"hive {self.layout.name} stopped before it had answered", "ocomb log last")

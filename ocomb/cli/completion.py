@@ -21,6 +21,16 @@ Offers = Iterable[tuple[str, str]]
 Completer = Callable[[click.Context, click.Parameter, str], list["CompletionItem"]]
 
 
+def script(shell: str) -> str:
+    """What bash, zsh or fish loads."""
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+    kind = {"bash": BashComplete, "fish": FishComplete, "zsh": ZshComplete}[shell]
+    source = kind(click.Command("ocomb"), {}, "ocomb", "_OCOMB_COMPLETE").source()
+    # Autoloaded, click's own would spend the second Tab on this line, and offer nothing.
+    return f"{source}compdef _ocomb_completion ocomb\n" if shell == "zsh" else source
+
+
 def _completer(offer: Callable[[click.Context], Offers]) -> Completer:
     def complete(context: click.Context, _: click.Parameter, begun: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem

@@ -5,7 +5,7 @@ import click
 from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.options import in_honey
-from ocomb.cli.output import Record, json_option, note, say, say_done, show_json, when
+from ocomb.cli.output import Record, folded, json_option, note, say, say_done, show_json, when
 from ocomb.text import harmless
 
 
@@ -29,12 +29,12 @@ def inbox(hive: Hive, as_json: bool) -> None:
 
 
 def show_item(item: Record) -> None:
-    say(
-        f"{item['id']}  {item['kind']}  {item['bee']}  {when(item['since'])}  {harmless(item['title'])}",
-        bold=True,
-    )
+    heading = f"{item['id']}  {item['kind']}  {item['bee']}  {when(item['since'])}  "
+    say(heading + folded(harmless(item["title"]), len(heading)), bold=True)
+    # A question's reasons hold a command, in which a fold would pass for the end of a line.
     for reason in item["reasons"]:
-        say("    " + reason.replace("\n", "\n      "))
+        lines = [line if item["kind"] == "question" else folded(line, 6) for line in reason.split("\n")]
+        say("    " + "\n      ".join(lines))
 
 
 @click.command()

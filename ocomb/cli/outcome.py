@@ -46,13 +46,11 @@ def outliving(hive: Hive, cycle: str) -> Iterator[None]:
 def _show_steps(lines: BinaryIO) -> None:
     import json
 
-    mid_line = False
     while True:
-        with progress("" if mid_line else "working"):
+        with progress("working"):
             if not (line := lines.readline()).endswith(b"\n"):
                 return
         step = json.loads(line)
-        mid_line = step["kind"] == "output" and not step["text"].endswith("\n")
         if step["kind"] == "output":
             print(harmless(step["text"], lines=True), end="", flush=True)
         elif step["kind"] == "text":

@@ -87,7 +87,7 @@ def table(
         return
     say("  ".join(map(str.ljust, columns, widths)).rstrip(), bold=True)
     for *first, last in cells:
-        print("  ".join([*map(_paint, first, widths), _paint(_folded(last, indent), 0)]).rstrip())
+        print("  ".join([*map(_paint, first, widths), _paint(folded(last, indent), 0)]).rstrip())
 
 
 def fields(pairs: Iterable[tuple[str, object]]) -> None:
@@ -97,13 +97,24 @@ def fields(pairs: Iterable[tuple[str, object]]) -> None:
     for label, value in shown:
         for index, item in enumerate(value if isinstance(value, list) else [value]):
             heading = ("" if index else harmless(label)).ljust(width)
-            print(heading, _paint(_folded(_cell(item), width + 2), 0), sep="  ")
+            print(heading, _paint(folded(_cell(item), width + 2), 0), sep="  ")
 
 
 def brief(text: str, most: int = 60) -> str:
     """The beginning of a text, on one line."""
     text = " ".join(text.split())
     return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def folded(cell: str, indent: int) -> str:
+    """Words stay whole, so that a path or a key can be copied."""
+    room = _screen_width() - indent
+    if len(cell) <= room or room < _NARROWEST_COLUMN:
+        return cell
+    import textwrap
+
+    lines = textwrap.wrap(cell, room, break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * indent).join(lines)
 
 
 def when(timestamp: float) -> str:
@@ -126,17 +137,6 @@ def _screen_width() -> int:
         return os.get_terminal_size(1).columns or sys.maxsize
     except OSError:
         return sys.maxsize
-
-
-def _folded(cell: str, indent: int) -> str:
-    """Words stay whole, so that a path or a key can be copied."""
-    room = _screen_width() - indent
-    if len(cell) <= room or room < _NARROWEST_COLUMN:
-        return cell
-    import textwrap
-
-    lines = textwrap.wrap(cell, room, break_long_words=False, break_on_hyphens=False)
-    return ("\n" + " " * indent).join(lines)
 
 
 def _cell(value: object) -> str:

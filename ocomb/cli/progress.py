@@ -9,16 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 QUIET_SECONDS = 1
-_ERASE = "\r\x1b[K"
 _line = threading.Lock()
 
 
 @contextmanager
 def progress(doing: str) -> Iterator[None]:
-    """Nothing else may print or prompt meanwhile. With `doing` empty, or inside another, nothing shows."""
+    """Nothing else may print or prompt meanwhile. Inside another, it shows nothing."""
     on_screen = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     ours = threading.current_thread() is threading.main_thread()
-    if not (doing and on_screen and ours and _line.acquire(blocking=False)):
+    if not (on_screen and ours and _line.acquire(blocking=False)):
         yield
         return
     over = threading.Event()
@@ -45,12 +44,12 @@ def _spin(doing: str, over: threading.Event) -> None:
         return
     with suppress(OSError):
         for frame in itertools.cycle("|/-\\"):
-            line = f"{frame} {doing} ({time.monotonic() - began:.0f} s)"
-            _draw(line[: (os.get_terminal_size(2).columns or 80) - 1])
+            _draw(f"{frame} {doing} ({time.monotonic() - began:.0f} s)")
             if over.wait(0.2):
                 break
         _draw("")
 
 
 def _draw(line: str) -> None:
-    print(_ERASE + line, end="", file=sys.stderr, flush=True)
+    """After the cursor, which stays where it is, and unwrapped: so a line that is not ended is kept."""
+    print(f"\x1b7\x1b[K\x1b[?7l{line}\x1b[?7h\x1b8", end="", file=sys.stderr, flush=True)

@@ -99,7 +99,7 @@ def resume(hive: Hive) -> None:
 @on_hive
 def status(hive: Hive, as_json: bool) -> None:
     """Say what flies, what waits and what is due."""
-    plans = hive.call("Plans")
+    plans = hive.call("Plans") | {"warnings": hive.call("Status")["warnings"]}
     if as_json:
         show_json(plans)
         return
@@ -111,6 +111,7 @@ def status(hive: Hive, as_json: bool) -> None:
             ("next runs", [f"{bee} at {when(due)}" for bee, due in plans["next_runs"].items()]),
             ("kept waiting", [f"{bee}: {why}" for bee, why in plans["obstacles"].items()]),
             ("passphrase", "needed to widen rights or land held work" if plans["passphrase"] else "none"),
+            ("warnings", plans["warnings"]),
         ]
     )
 

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -81,13 +80,16 @@ def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str
         cycle = hive.call(method, subject, options, *streams.theirs, theirs)
 
     def forward(number: int, _: object) -> None:
-        with suppress(OSError):
+        try:
             ours.send(bytes([number]), socket.MSG_NOSIGNAL)
+        except OSError:  # The cycle is over, so the signal is ours.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
 
     for number in _FORWARDED_SIGNALS:
         signal.signal(number, forward)
-    with ours, outcome.outliving(hive, cycle), streams.flowing():
-        receipt: dict[str, Any] = hive.call_if_awake("Wait", cycle)
-        for number in _FORWARDED_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
+    with ours, outcome.outliving(hive, cycle):
+        answer = hive.send("Wait", cycle)  # A hive that is stopping answers only what it was already asked.
+        streams.flow()
+        receipt: dict[str, Any] = answer()
     return receipt

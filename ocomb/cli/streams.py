@@ -13,8 +13,8 @@ import stat
 import sys
 import termios
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 from ocomb.cli.progress import in_foreground
 
@@ -43,9 +43,8 @@ class Streams:
         stderr = stdout if os.path.sameopenfile(1, 2) else console if os.isatty(2) else self._output_pipe(2)
         self.theirs = (stdin, stdout, stderr)
 
-    @contextmanager
-    def flowing(self) -> Iterator[None]:
-        """Enter once the daemon has `theirs`. Leaving waits for the last of the output."""
+    def flow(self) -> None:
+        """Once the daemon has `theirs`, copy until the cell has ended and its last output is passed on."""
         for descriptor in set(self.theirs):
             os.close(descriptor)
         with ExitStack() as stack:
@@ -60,7 +59,6 @@ class Streams:
             else:
                 _thread(_feed, self._input)
             copiers = [_thread(_drain, *pair, pair[1] == self._screen) for pair in self._outputs]
-            yield
             for copier in copiers:
                 copier.join()
 
