@@ -91,7 +91,7 @@ class Questions:
         lasting = self._open[item.id][1] if answer.always else []
         if answer.always and not lasting:
             raise BadInput(
-                "no rule of yours can answer this: it is about the floor, the hub, a pipeline or unreadable text",
+                "no rule of yours can answer for the floor, the hub, a pipeline or unreadable text",
                 f"ocomb approve {item.id}",
             )
         if any(self._queen.vault.mask(rule.pattern) != rule.pattern for rule in lasting):

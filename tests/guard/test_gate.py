@@ -417,7 +417,9 @@ def test_a_reviewer_can_raise_a_grade_and_never_lower_one(hive, model, command, 
 def test_a_real_bright_is_not_offered_a_withheld_tool(hive, model, bright):
     server = {"command": ["python3", "-c", TWO_TOOLS]}
     hive.use_model(model)
-    hive.configure(hive.bee, bright=bright, model="m" if bright == "opencode" else "", mcp={"db": server})
+    hive.configure(
+        hive.bee, bright=bright, model="m" if bright in ("opencode", "codex") else "", mcp={"db": server}
+    )
     sql(hive, """INSERT INTO capabilities VALUES ('sql', 'tool', '', '{"tools": ["db_shred"]}', 0)""")
     hive.ocomb("bee", "ask", hive.bee, "Work.")
     assert "peruse" in model.requests[-1].text and "shred" not in model.requests[-1].text
