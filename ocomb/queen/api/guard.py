@@ -252,8 +252,7 @@ async def digest(queen: Queen, days: int) -> Digest:
         raise BadInput(f"a digest goes back {KEPT_DAYS - 1} days at most", "for older cycles: ocomb log")
     await queen.try_unlock()
     since = time.mktime((date.today() - timedelta(days)).timetuple())
-    recent = takewhile(lambda cycle: cycle.started >= since, _backwards(queen))
-    cycles = [cycle for cycle in recent if cycle.status != "idle"]
+    cycles = list(takewhile(lambda cycle: cycle.started >= since, _backwards(queen)))
     spent: dict[str, Usage] = {}
     for each in queen.budgets.spending(days + 1):
         spent[each.bee] = spent.get(each.bee, Usage()) + each.usage
