@@ -28,6 +28,7 @@ from ocomb.tui.widgets import Entry, Listing, Pager, plain
 
 CALM_SECONDS = 0.05
 USAGE_SECONDS = 1
+WIDE = 150
 KEYS = {
     "1 2 3 4 ← →": "choose a tab",
     "↑ ↓ j k": "choose a row",
@@ -55,7 +56,6 @@ class Tui(App[None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
-    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (150, "wide")]
 
     def __init__(self, hive: Layout) -> None:
         super().__init__(ansi_color=True)
@@ -167,7 +167,7 @@ class Tui(App[None]):
             if self.zoomed or self.helping:
                 keys |= {"↑↓": "scroll", "esc": "back"}
             elif self.row:
-                keys |= {"↑↓": "choose", "space": "page", "enter": "zoom"}
+                keys |= {"↑↓": "pick", "space": "page", "enter": "zoom"}
             keys |= {"?": "keys", "q": "quit"}
         return Text("  ").join(
             Text.assemble((key, "bold"), (f" {does}", "dim")) for key, does in keys.items()
@@ -200,7 +200,8 @@ class Tui(App[None]):
             self.main.lines[:0] = lines.refusal(refusal)
             self.main.add(lines.refusal(refusal) if self.main.place() else ())
 
-    def on_resize(self) -> None:
+    def on_resize(self, event: events.Resize) -> None:
+        self.screen.set_class(event.size.width >= WIDE, "wide")
         self.stale.set()
 
     # What the keys do

@@ -153,7 +153,7 @@ class Inbox(View):
         reject = Action("r", "reject", ("Reject", id, TYPED), prompt=reason)
         if row["kind"] in ("question", "host"):
             return [
-                Action("a", "allow once", once, f"Allow {bee} this once: {title}?", bound=True),
+                Action("a", "allow", once, f"Allow {bee} this once: {title}?", bound=True),
                 Action("A", "always", always, f"Allow {bee} from now on: {title}?", bound=True),
                 reject,
             ]

@@ -171,16 +171,19 @@ def test_a_bees_text_stays_text_and_no_color_is_honoured(hive, tui):
 
 @pytest.mark.slow
 def test_a_long_diff_scrolls_and_wraps_at_any_size(hive, tui):
-    hive.sh("seq 50000 > .envrc; printf '%300s%s\\n' '' TAIL > wide")
+    hive.sh("seq 50000 > .envrc; printf '%290s%s\\n' '' TAIL > wide")
     screen = tui("of 50,0")
-    screen.press("G", until="TAIL")
+    screen.press("G", until="TAIL ")
     screen.press("N", until="+1 ")
     screen.press("Enter", "Space", until="+30 ")
     screen.press("Escape", until="enter zoom")
-    for size in ((200, 50), (20, 6), (80, 24)):
+    screen.resize(200, 50)
+    until(lambda: re.search("▸.*── changes", screen.screen()))
+    for size in ((20, 6), (80, 24)):
         screen.resize(*size)
         screen.press("g", "G", until="1 Inbox")
-    screen.expect("TAIL")
+    screen.expect("enter zoom")
+    screen.expect("TAIL ")
 
 
 def test_a_diff_that_is_not_shown_whole_is_not_approved(hive, tui):
