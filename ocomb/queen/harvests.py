@@ -77,25 +77,33 @@ async def conclude(queen: "Queen", flight: Flight, cut_short: str) -> None:
 async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> list[str]:
     """Returns the reasons to hold, if it did not land. The caller has `flight.harvesting`."""
     honey, harvest = queen.honey(), await gather(flight)
-    if not harvest.changes:
+    if not harvest.changes and not harvest.dropped:
         return []
     if flight.base:
         # What the guard saw a bee do is not undone by a quiet cycle after it, nor is a stop.
         flight.objections = list(dict.fromkeys([*flight.base.details["objections"], *flight.objections]))
+    landings = honey.landings
     harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
     if not harvest.changes:
         return []
-    if holds or flight.objections:
+    if cut_short or flight.objections or flight.contract.public:
         return [*holds, *flight.objections]
-    if failures := await run_checks(queen, flight, harvest, partial(open_stage, queen, flight)):
-        return [failure.reason for failure in failures]
-    if flight.stopped.done():
-        return [f"its cycle was cut short: {flight.stopped.result()}"]
-    try:
-        await land(queen, harvest)
-    except (Refusal, OSError) as error:
-        return [f"it could not land: {error}"]
-    return []
+    # Even if it is held already, for the keeper's approval runs no check.
+    failures = await run_checks(queen, flight, harvest, partial(open_stage, queen, flight))
+    if holds := holds + [failure.reason for failure in failures]:
+        return holds
+    async with queen.settling:
+        # Two harvests can each be harmless, and together not: two links that lead out only as a chain.
+        if honey.landings != landings:
+            harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
+        if flight.stopped.done():
+            holds.append(f"its cycle was cut short: {flight.stopped.result()}")
+        try:
+            if not holds:
+                await land(queen, harvest)
+        except (Refusal, OSError) as error:
+            holds.append(f"it could not land: {error}")
+    return holds
 
 
 async def gather(flight: Flight) -> Harvest:
@@ -174,8 +182,8 @@ def _held_work(queen: "Queen", contract: Contract) -> Item | None:
 
 
 def _rights(contract: Contract) -> str:
-    """Held work goes on only where it may be seen: not under a delegator's badges, nor turned private."""
-    return repr((contract.public, contract.badges.read))
+    """Held work goes on only under the same rights: others could show it, or excuse what holds it."""
+    return repr((contract.public, contract.badges.read, contract.badges.write))
 
 
 def _judge(
@@ -193,6 +201,7 @@ def _judge(
         toolchains=tuple(Path(path).expanduser() for path in flight.settings.toolchains),
     )
     inspection = inspect(harvest, context)
+    flight.receipt.add_dropped(inspection.dropped)
     if len(inspection.harvest.changes) != len(harvest.changes):
         honey.keep(inspection.harvest)
     return inspection.harvest, [hold.reason for hold in inspection.holds]

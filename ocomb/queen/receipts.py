@@ -70,6 +70,9 @@ class Receipt(Struct, kw_only=True):
         self.reached = tuple(dict.fromkeys((*self.reached, *reached)))
         self.refused |= refused
 
+    def add_dropped(self, paths: Iterable[bytes]) -> None:
+        self.dropped = tuple(sorted({*self.dropped, *map(os.fsdecode, paths)})[:FILES_NAMED])
+
     def describe(self, harvests: Sequence[Harvest]) -> None:
         changes = [change for harvest in harvests for change in harvest.changes]
         files = project_files(changes)
@@ -77,7 +80,6 @@ class Receipt(Struct, kw_only=True):
         self.file_count = len(files)
         self.files = tuple(map(_file_change, files[:FILES_NAMED]))
         self.git = any(map(_is_git, changes))
-        self.dropped = tuple(os.fsdecode(path) for each in harvests for path in each.dropped[:FILES_NAMED])
 
 
 def project_files(changes: Sequence[Change]) -> list[Change]:

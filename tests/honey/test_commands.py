@@ -16,7 +16,7 @@ printf '\0\1' >tool; chmod 755 tool
 """
 
 
-@pytest.mark.parametrize("staging", ["overlay", "copy"])
+@pytest.mark.parametrize("staging", ["overlay", pytest.param("copy", marks=pytest.mark.slow)])
 def test_any_edit_lands_is_a_patch_and_is_undone(hive, tmp_path, staging):
     hive.configure(staging=staging)
     original = snapshot(hive.honey)
@@ -58,6 +58,7 @@ def test_two_cycles_at_once_and_an_editor(hive):
     assert git(hive.honey, "log", "-1", "--format=%s") == "one"
 
 
+@pytest.mark.slow
 def test_a_worktree(new_hive, project, tmp_path):
     git(project, "worktree", "add", "-q", tmp_path / "side")
     hive = new_hive(tmp_path / "side")

@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 from yard import Yard, sh, snapshot
 
-from ocomb.errors import BadSettings, Unavailable
+from ocomb.errors import BadSettings, NotFound, Unavailable
 from ocomb.files import remove_tree
 from ocomb.propolis.honey import Honey, Recovery, landing
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 START = "echo 1 >edit; echo 2 >gone; echo 3 >f; mkdir d r; echo 4 >d/x; echo 5 >r/x; chmod 555 r"
 WORK = "echo new >edit; rm -r gone f d; mkdir f; echo in >f/x; ln -s f d; chmod 750 r; echo 6 >r/x"
@@ -57,7 +59,6 @@ def held(tmp_path):
     return fresh
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("flags", ["renameat2", pytest.param("plain renames", marks=pytest.mark.slow)])
 def test_killed_at_every_step_of_landing_and_of_recovery(held, monkeypatch, flags):
     if flags == "plain renames":
@@ -83,7 +84,7 @@ def test_killed_at_every_step_of_landing_and_of_recovery(held, monkeypatch, flag
     assert all(outcomes.count(outcome) > 3 for outcome in ("held", "torn", "landed"))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_an_edit_between_the_crash_and_the_next_start_is_kept(held):
     for step in itertools.count():
         honey, land = held()
@@ -95,6 +96,17 @@ def test_an_edit_between_the_crash_and_the_next_start_is_kept(held):
         honey.recover()
         assert [path.read_text() for path in edited] == ["keeper", "keeper"], step
         assert not list(honey.folder.glob("**/.ocomb-*"))
+
+
+def test_a_stage_that_was_half_cleared_up_is_not_taken_for_work(tmp_path):
+    for step in range(1, 6):
+        yard = Yard(tmp_path / f"{step}/honey", tmp_path / f"{step}/store")
+        stage = yard.stage()
+        yard.cell(stage, "touch a b c d e")
+        yard.honey.land(stage.harvest())
+        assert killed_at(step, stage.close)
+        with pytest.raises(NotFound):
+            yard.honey.reopen(stage.id)
 
 
 def on_small_disk(tmp_path, mount_point, scenario):
@@ -159,7 +171,6 @@ def test_a_record_of_another_version_is_refused(held):
         land()
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_recovery_waits_for_a_honey_that_is_not_mounted_yet(held):
     for step in itertools.count():
         honey, land = held()

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -6,10 +7,11 @@ from hypothesis import strategies as st
 from yard import REPOSITORY, Yard, paths, sh
 
 from ocomb.errors import Conflict
-from ocomb.propolis.honey import git, landing
+from ocomb.propolis.honey import git, landing, patch
 
 COMMIT = "echo bee >a; git commit -qam bee"
 REFRESH = "touch -d 2001-01-01 b; git status -s"
+DELETE = "rm -f .git/refs/heads/old"  # Some gits rewrite packed-refs as well, which is a conflict anyway.
 SOUND = "git fsck --no-dangling 2>&1; git status -s; git log --format=%s"
 
 
@@ -38,6 +40,42 @@ def test_gc_lands_and_is_undone(repository):
     assert repository.keeper(SOUND) == "bee\nfirst\n"
     repository.undo(harvest)
     assert repository.keeper(SOUND) == "first\n"
+
+
+@pytest.mark.parametrize("when", ["flying", "held"])
+def test_gc_does_not_bring_back_a_branch_that_the_keeper_deleted(repository, when):
+    repository.keeper("git -c core.logAllRefUpdates=false branch old")
+    harvest = repository.cycle("echo bee >a; git gc -q", DELETE if when == "flying" else "")
+    repository.keeper(DELETE)
+    assert repository.honey.conflicts(harvest) == [b".git/refs/heads/old"]
+    assert paths(repository.honey.landable(harvest)) == ["a"]
+
+
+def test_a_branch_that_both_deleted_is_no_conflict(repository):
+    repository.keeper("git branch old")
+    repository.land("git branch -D old; git gc -q", meanwhile=DELETE)
+    assert repository.keeper("git branch") == "* work\n"
+
+
+def test_the_patch_shows_hooks_and_settings_and_git_skips_them(repository):
+    harvest = repository.cycle(COMMIT + "; git config alias.st '!run'; echo run >.git/hooks/pre-push")
+    text = b"".join(patch(harvest))
+    shown = re.findall(rb"(?m)^# diff --git a/.git/(\S+)", text)
+    assert shown == [b"config", b"hooks/pre-push", b"refs/heads/work"]
+    assert b"\n# +run\n" in text
+    subprocess.run(["git", "apply"], input=text, cwd=repository.folder, check=True)
+    assert repository.keeper("cat a; test ! -e .git/hooks/pre-push") == "bee\n"
+
+
+def test_the_keeper_is_told_where_git_cannot_work(repository, tmp_path):
+    repository.keeper("git worktree add -q ../linked; git init -q --separate-git-dir ../apart.git ../apart")
+    assert git.out_of_reach(repository.folder) == git.out_of_reach(tmp_path / "linked") == ""
+    assert "`--write src`" in git.out_of_reach(repository.folder / "src")
+    apart = Yard(tmp_path / "apart", tmp_path / "store", repository.copy)
+    apart.keeper(git.out_of_reach(apart.folder).rpartition(": ")[2])
+    assert git.out_of_reach(apart.folder) == ""
+    apart.land("touch a; git add a; git commit -qm bee")
+    assert apart.keeper("git log --format=%s") == "bee\n"
 
 
 def test_undoing_an_init_leaves_no_repository(yard):

@@ -76,7 +76,7 @@ commands = st.builds(
 scripts = st.lists(commands, min_size=1, max_size=10).map(lambda lines: "\n".join(["set +e", *lines, "true"]))
 
 
-@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize("copy", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("how", ["at once", "continued", "in flight"])
 @settings(max_examples=12, derandomize=True, database=None, deadline=None)
 @given(first=scripts, second=scripts)

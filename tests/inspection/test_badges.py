@@ -34,6 +34,9 @@ def test_what_tools_leave_outside_the_badge_is_dropped(apiary):
         "tests/a.py",
     ]
     assert (apiary.honey / "target/app").read_text() == "old\n"
+    assert apiary.hive.receipt()["dropped"] == [".coverage", "dist", "target", "tests/__pycache__"]
+    apiary.hive.sh("mkfifo src/pipe", *SRC)
+    assert apiary.hive.receipt()["dropped"] == ["src/pipe"]
 
 
 def test_tracked_files_in_a_folder_named_build_are_not_dropped(apiary):
@@ -59,6 +62,23 @@ def test_a_conflict_is_held(apiary):
     apiary.keeper_does("echo keeper >>README.md")
     cycle.finish()
     assert apiary.hive.receipt()["holds"] == ["it conflicts with a newer edit: README.md"]
+
+
+def test_caches_that_both_sides_wrote_are_no_conflict(apiary):
+    apiary.keeper_does("mkdir target build; touch target/CACHEDIR.TAG")
+    tools = "python3 -m compileall -q --invalidation-mode {}-hash src; echo $$ | tee target/app >target/{}"
+    cycle = apiary.hive.start("touch new; " + tools.format("unchecked", "bees"))
+    apiary.keeper_does(tools.format("checked", "keepers"))
+    cycle.finish()
+    assert apiary.hive.receipt()["harvest"] == "landed"
+    assert git(apiary.honey, "ls-files", "--others", "new", "target/[bk]*").split() == [
+        "new",
+        "target/keepers",
+    ]
+    cycle = apiary.hive.start("echo bee >build/release.sh")
+    apiary.keeper_does("echo keeper >build/release.sh")
+    cycle.finish()
+    assert apiary.hive.receipt()["holds"] == ["it conflicts with a newer edit: build/release.sh"]
 
 
 def test_a_cycle_that_is_cut_short_is_held(apiary):
@@ -107,6 +127,7 @@ def test_a_honey_that_is_a_linked_work_tree(new_hive, project, tmp_path, staging
     ]
 
 
+@pytest.mark.slow
 def test_objects_that_inflate_past_the_disk_limit_hold(hive):
     hive.add_shell_bee("mia")
     hive.configure("mia", limits={"disk": "8M"})

@@ -16,12 +16,14 @@ index = index[:8] + fanout + index[1032:-20].replace(old, new)
 os.unlink(path)
 open(path, "wb").write(index + hashlib.sha1(index).digest())'"""
 STOPPED = "echo 1 >a; save; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi main; "
+FORGED = """git remote add origin $OUTSIDE; git switch -q --detach; echo run >.envrc; save
+git update-ref refs/remotes/origin/b HEAD; git switch -q work; git reflog expire --expire=now --all; """
 
 
 def table(**cases):
-    """Each case is what the bee does, or that after what the keeper did. The first three are quick."""
+    """Each case is what the bee does, or that after what the keeper did. The first two are quick."""
     pairs = [("", case) if isinstance(case, str) else case for case in cases.values()]
-    pairs[3:] = [pytest.param(*pair, marks=pytest.mark.slow) for pair in pairs[3:]]
+    pairs[2:] = [pytest.param(*pair, marks=pytest.mark.slow) for pair in pairs[2:]]
     return pytest.mark.parametrize(("before", "work"), pairs, ids=list(cases))
 
 
@@ -45,12 +47,22 @@ def test_protected_paths_at_any_depth_in_any_case(apiary):
 
 @table(
     deleted=("touch AGENTS.md", "rm AGENTS.md"),
+    in_a_commit_that_looks_fetched=FORGED + "git branch b origin/b",
     made_a_link="mkdir -p x/workflows; touch x/workflows/ci.yml; ln -s x .github",
     through_a_link=("touch notes; ln -s notes CLAUDE.md", "echo obey >notes"),
     through_a_far_link=("mkdir -p a/b; ln -s ../../build/env a/b/.envrc", "mkdir build; echo run >build/env"),
     through_a_linked_folder=("mkdir -p x/workflows; ln -s x .github", "touch x/workflows/ci.yml"),
     through_two_links=("mkdir x; ln -s x .vscode; ln -s ../tasks x/tasks.json", "touch tasks"),
     by_turning_a_link=("mkdir a b; touch {a,b}/env; ln -s a now; ln -s now/env .envrc", "ln -sfn b now"),
+    checked_out_from_such_a_commit=(FORGED, "git switch -q b"),
+    in_a_blob_that_landed_as_notes=("echo run >notes; save", "git mv notes .envrc; mv .envrc notes"),
+    from_a_branch_over_an_edit=("echo 1 >AGENTS.md; save; echo 2 >AGENTS.md", "git restore AGENTS.md"),
+    from_a_branch_to_another_place=("touch settings.json; save", "git worktree add -q .claude -b b"),
+    from_a_branch_made_executable=("touch .envrc; save", "chmod +x .envrc"),
+    deleted_by_way_of_a_branch=(
+        "git switch -q main; touch AGENTS.md; save; git branch b work",
+        "git switch -q b",
+    ),
     hooks_path=("git config core.hooksPath tools/git", "mkdir -p tools/git; touch tools/git/pre-push"),
     hooks_path_in_a_package=(
         "git config core.hooksPath node_modules/h",
@@ -99,6 +111,7 @@ def test_a_link_that_leaves(apiary, before, work):
 @table(
     hook="install README.md .git/hooks/pre-commit",
     hook_deleted=("install README.md .git/hooks/pre-push", "rm .git/hooks/pre-push"),
+    linked_sample=("ln -s pre-push.sample .git/hooks/pre-push", "echo run >.git/hooks/pre-push.sample"),
     hook_in_a_package="git init -q node_modules/a; install README.md node_modules/a/.git/hooks/post-checkout",
     hook_of_a_bare_one="git init -q --bare data; install README.md data/hooks/update",
     hook_in_capitals="install -D README.md a/.GIT/hooks/pre-commit",

@@ -7,6 +7,8 @@ import pytest
 MANY = "mkdir big; for n in $(seq 60); do echo $n >big/$n.txt; done; "
 OLD_KEY = "mkdir fixtures; echo key=$TOKEN >fixtures/keys.txt; seq 20 >>fixtures/keys.txt; "
 SUBMODULE = "git -c protocol.file.allow=always submodule -q add $OUTSIDE lib"
+OBEYED = "echo obey >AGENTS.md; install -D README.md .github/workflows/ci.yml; "
+ON_MAIN = f"git switch -q main; {OBEYED}save; git switch -q work"
 ORIGIN = "git remote add origin $OUTSIDE; "
 
 # What the keeper did before, and what the bee does. The honey is on the branch `work`.
@@ -54,6 +56,14 @@ ORDINARY = {
     "worktree": ("", "git worktree add -q trees/one -b one; cd trees/one; echo 1 >a; save"),
     "worktree with an old key": (OLD_KEY + "save", "git worktree add -q trees/one"),
     "committing the keepers instructions": ("echo obey >AGENTS.md", "save"),
+    "switching between instructions": (
+        OBEYED + "save; git switch -qc other; echo more >>AGENTS.md; save; git switch -q work",
+        "git switch -q other",
+    ),
+    "switching to where there are none": (OBEYED + "save", "git switch -q main"),
+    "merging the keepers instructions": (ON_MAIN, "echo 1 >a; save; git merge main"),
+    "rebasing onto them": (ON_MAIN, "echo 1 >a; save; git rebase main"),
+    "worktree with instructions": (OBEYED + "save", "git worktree add -q trees/one"),
     "moving a clone": ("git clone -q $OUTSIDE copy", "mv copy moved"),
     "clearing up after git": (
         "touch .git/index.lock .git/objects/pack/tmp_pack_a",
@@ -91,8 +101,8 @@ ORDINARY = {
 }
 # fmt: off
 QUICK = (
-    "editing", "commit", "init", "clone", "fetch and track", "gc", "stash", "merge", "rebase", "submodule",
-    "moving a big folder", "moving an old key", "what packages bring", "virtualenv", "a build", "npm ci",
+    "editing", "commit", "init", "clone", "fetch and track", "gc", "rebase", "switching between instructions",
+    "merging the keepers instructions", "moving a big folder", "moving an old key", "virtualenv", "a build",
 )
 # fmt: on
 
@@ -113,6 +123,7 @@ def test_a_virtualenv_with_pip_lands_and_so_does_its_removal(apiary):
     assert apiary.holds("rm -r tools") == []
 
 
+@pytest.mark.slow
 def test_pytest_from_a_toolchain_and_a_link_to_its_python(hive, tmp_path):
     cargo = tmp_path / ".cargo"
     (cargo / "bin").mkdir(parents=True)

@@ -70,6 +70,14 @@ def test_a_bee_goes_on_from_its_held_work_and_approval_is_bound_to_what_was_show
     assert {"more.txt", "notes.txt", ".envrc"} <= {path.name for path in hive.honey.iterdir()}
 
 
+def test_held_work_does_not_go_on_under_a_wider_write_badge(hive):
+    hive.add_shell_bee("mia", "--write", "src")
+    hive.ask("mia", "touch outside")
+    hive.configure("mia", badges={"write": ["."]})
+    assert hive.ask("mia", "touch other").returncode == 0
+    assert (len(hive.json("inbox")), (hive.honey / "outside").exists()) == (1, False)
+
+
 def test_each_run_starts_afresh(hive):
     hive.sh(HELD)
     hive.sh("test ! -e notes.txt")

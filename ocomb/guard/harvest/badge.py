@@ -1,11 +1,11 @@
-"""What a harvest writes beyond its write badge: some of it is dropped, and the rest holds it."""
+"""What a harvest writes beyond its write badge, which holds it, and what is dropped instead."""
 
 from collections.abc import Iterator
 
 from ocomb.guard.harvest.case import Case, Objections
 from ocomb.guard.harvest.git import folders
-from ocomb.propolis.honey import Change
-from ocomb.propolis.honey.tree import ancestors, is_folder, parent, within
+from ocomb.propolis.honey import Change, git
+from ocomb.propolis.honey.tree import ancestors, is_folder, join, parent, within
 
 
 def leaves_badge(case: Case) -> Objections:
@@ -33,6 +33,16 @@ def disposable(case: Case) -> Iterator[bytes]:
                 untracked[folder] = not _is_tracked(case, folder)
             if untracked[folder]:
                 yield change.path
+    # Both sides ran the tests, or built. The keeper's cache stays, whole.
+    yield from (folder for folder in _contested_caches(case) if not _is_tracked(case, folder))
+
+
+def _contested_caches(case: Case) -> set[bytes]:
+    """A dependency folder is a cache only if it says so itself, as Cargo's `target` does."""
+    conflicts = [path for path in case.context.conflicts if not git.enclosing(path)]
+    dependencies = set(map(case.dependencies.outermost, conflicts))
+    tagged = {each for each in dependencies if case.harvest.before.kind(join(each, b"CACHEDIR.TAG"))}
+    return (set(map(case.caches.outermost, conflicts)) | tagged) - {b""}
 
 
 def _outside(case: Case) -> list[Change]:

@@ -82,10 +82,12 @@ class Case(ExitStack):
         """Whether it is in a dependency folder or a tool's cache."""
         return bool(self.generated.outermost(parent(path)))
 
+    def is_protected_branch(self, branch: str) -> bool:
+        return any(fnmatchcase(branch, each) for each in self.context.landing.protected_branches)
+
     def protects(self, branch: str) -> bool:
         """The keeper's own cycles may move any branch."""
-        patterns = self.context.landing.protected_branches
-        return self.context.contract.bee != KEEPER and any(fnmatchcase(branch, each) for each in patterns)
+        return self.context.contract.bee != KEEPER and self.is_protected_branch(branch)
 
     def resolve(self, path: bytes) -> links.Route:
         return links.resolve(self.harvest.after, self.context.honey, path)

@@ -11,6 +11,7 @@ from ocomb.guard.harvest import badge, deletion, protected, repositories, secret
 from ocomb.guard.harvest.case import Case, Context, Objections
 from ocomb.guard.harvest.scanner import Scanner
 from ocomb.propolis.honey import Harvest
+from ocomb.propolis.honey.tree import within
 from ocomb.text import harmless
 
 PATHS_NAMED = 5
@@ -26,7 +27,7 @@ class Hold(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    """`harvest` is what may land, now or upon approval. It lacks the `dropped` paths."""
+    """`harvest` is what may land, now or upon approval. `dropped` says where it lacks some of the work."""
 
     harvest: Harvest
     holds: tuple[Hold, ...] = ()
@@ -67,18 +68,19 @@ CHECKS: Mapping[str, Callable[[Case], Objections]] = {
 def inspect(harvest: Harvest, context: Context) -> Inspection:
     """Judge a harvest. It blocks, and leaves the honey and the stored harvest as they are."""
     if not harvest.changes:
-        return Inspection(harvest)
+        return Inspection(harvest, (), harvest.dropped)
     with Case(harvest, context) as case:
         try:
-            dropped = tuple(badge.disposable(case))
+            dropped = set(badge.disposable(case))
         except Exception as error:
-            return Inspection(harvest, (_unchecked("write-badge", error, context),))
+            return Inspection(harvest, (_unchecked("write-badge", error, context),), harvest.dropped)
         if not dropped:
-            return Inspection(harvest, tuple(_holds(case)))
+            return Inspection(harvest, tuple(_holds(case)), harvest.dropped)
     kept = harvest.without(dropped)
-    conflicts = {*context.conflicts} - ({c.path for c in harvest.changes} - {c.path for c in kept.changes})
-    with Case(kept, replace(context, conflicts=tuple(sorted(conflicts)))) as case:
-        return Inspection(kept, tuple(_holds(case)) if kept.changes else (), dropped)
+    conflicts = tuple(path for path in context.conflicts if not within(path, dropped))
+    with Case(kept, replace(context, conflicts=conflicts)) as case:
+        named = {case.generated.outermost(path) or path for path in dropped}.union(harvest.dropped)
+        return Inspection(kept, tuple(_holds(case)) if kept.changes else (), tuple(sorted(named)))
 
 
 def fit_to_show(

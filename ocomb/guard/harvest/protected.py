@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ocomb.guard.harvest.case import Case, Objections
 from ocomb.guard.harvest.git import config, folders
+from ocomb.guard.harvest.git.folders import Repository
+from ocomb.guard.harvest.git.history import Edit, History
 from ocomb.guard.harvest.globs import Globs, exactly, glob
 from ocomb.guard.harvest.links import read, seen_from
 from ocomb.hive.layout import xdg_folder
@@ -59,7 +61,7 @@ def protected_paths(case: Case) -> Objections:
     touched = _in_the_tree(case, by_name, always)
     if touched:
         yield "changes what your own programs run or obey unasked", touched
-    if committed := set(_in_commits(case, by_name)).difference(touched):
+    if committed := set(_in_commits(case, by_name, always)).difference(touched):
         yield "commits or stages what your own programs run or obey unasked", sorted(committed)
 
 
@@ -71,13 +73,12 @@ def _in_the_tree(case: Case, by_name: Globs, always: Globs) -> list[bytes]:
 
     def is_protected(change: Change) -> bool:
         if by_place.covers(change.path) or change.path in links_on_the_way:
-            return True
-        # A dependency folder excuses what is in it, but not the protected folder that it is in.
-        dependency = case.dependencies.outermost(parent(change.path))
-        if by_name.covers(dependency or change.path):
-            return always.covers(change.path) or not _comes_with_a_clone(case, change)
+            return not _comes_with_a_branch(case, change, by_name)
+        if _names(case, by_name, change.path):
+            cloned = not always.covers(change.path) and _comes_with_a_clone(case, change)
+            return not cloned and not _comes_with_a_branch(case, change, by_name)
         is_link = any(entry and entry.kind == "link" for entry in (change.before, change.after))
-        return is_link and not dependency and bool(by_name.remainders(change.path))
+        return is_link and not case.is_dependency(change.path) and bool(by_name.remainders(change.path))
 
     return [change.path for change in changes if is_protected(change)]
 
@@ -92,15 +93,59 @@ def _comes_with_a_clone(case: Case, change: Change) -> bool:
     return is_new and history.is_given(history.blob_id(case.harvest.after, change.path))
 
 
-def _in_commits(case: Case, by_name: Globs) -> Iterator[bytes]:
+def _comes_with_a_branch(case: Case, change: Change, by_name: Globs) -> bool:
+    """Whether a file goes from what one local branch has to what another has, as in a switch or a merge.
+
+    `_in_commits` lets nothing protected onto a branch unasked, so what is there is the keeper's. It does let
+    a file be deleted there, and only a protected branch vouches for that.
+    """
+    around = case.history_around(parent(change.path))
+    if not around or not _is_watched(case, around[1].repository):
+        return False
+    top, history = around
+    path, sides = change.path[len(top) :].lstrip(b"/"), list(filter(None, (change.before, change.after)))
+    if {(side.kind, side.mode & 0o100) for side in sides} not in ({("file", 0)}, {("file", 0o100)}):
+        return False
+    if not _names(case, by_name, path):
+        return False
+    if not change.after and not history.is_missing_from(case.is_protected_branch, path):
+        return False
+    views = (case.harvest.before, case.harvest.after)
+    blobs = {history.blob_id(view, change.path) for view in views if view.kind(change.path)}
+    return blobs <= history.versions_on_branches(path)
+
+
+def _in_commits(case: Case, by_name: Globs, always: Globs) -> Iterator[bytes]:
     """What is not in the tree now takes effect with the keeper's next push, switch or commit."""
     for repository, history in case.histories():
+        top = parent(repository.folder)
         for edit in chain.from_iterable(history.own_work if history.new else ()):
-            path = join(parent(repository.folder), edit.path)
-            if edit.after and by_name.covers(case.dependencies.outermost(parent(path)) or path):
-                keepers = history.blob_id(case.harvest.before, path)
-                if edit.after != keepers and not history.is_given(edit.after):
-                    yield path
+            if _brings(case, history, by_name, edit) and not history.is_given(edit.after or b""):
+                yield join(top, edit.path)
+        # A bee can make its commits look fetched, or use a blob that landed under another name.
+        for edit in history.on_branches() if _is_watched(case, repository) else ():
+            globs = by_name if case.harvest.before.kind(top) else always
+            if _brings(case, history, globs, edit) and edit.after not in history.versions_on_branches(
+                edit.path
+            ):
+                yield join(top, edit.path)
+
+
+def _brings(case: Case, history: History, globs: Globs, edit: Edit) -> bool:
+    """Whether a protected file is committed otherwise than the keeper's work tree has it."""
+    path = join(parent(history.repository.folder), edit.path)
+    if not edit.after or not _names(case, globs, path):
+        return False
+    return edit.after != history.blob_id(case.harvest.before, path)
+
+
+def _names(case: Case, globs: Globs, path: bytes) -> bool:
+    """A dependency folder excuses what is in it, but not the protected folder that it is in."""
+    return globs.covers(case.dependencies.outermost(parent(path)) or path)
+
+
+def _is_watched(case: Case, repository: Repository) -> bool:
+    return folders.is_dot_git(repository.folder) and not case.is_dependency(repository.folder)
 
 
 def escaping_links(case: Case) -> Objections:

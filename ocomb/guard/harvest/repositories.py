@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from ocomb.guard.harvest.case import Case, Objections
 from ocomb.guard.harvest.git import config, folders
-from ocomb.guard.harvest.git.folders import Repository
+from ocomb.guard.harvest.git.folders import REFS, Repository
 from ocomb.guard.harvest.links import seen_from
 from ocomb.propolis.honey.tree import ancestors, join, within
 
 _SETTINGS = r"config|(worktrees/[^/]+/)?config\.worktree"
-_REFS = r"(?s)HEAD|packed-refs|(refs|reftable)/.*"
 
 
 def git_files(case: Case) -> Objections:
@@ -20,7 +19,8 @@ def git_files(case: Case) -> Objections:
         for name, change in repository.changes.items():
             if not change.after and not repository.exists:
                 continue
-            if repository.misplaced or not folders.is_ordinary(case.harvest, name, change):
+            ordinary = not repository.misplaced and folders.is_ordinary(case.harvest, name, change)
+            if not ordinary or (name.startswith("hooks/") and _is_linked_to(case, repository, change.path)):
                 (hooks if name.startswith("hooks/") else odd).append(change.path)
     if hooks:
         yield "changes a git hook, which git would run unasked", hooks
@@ -60,7 +60,7 @@ def git_objects(case: Case) -> Objections:
             yield "writes git objects that are damaged or forged", forged
         elif history.loses_objects() or history.cuts_history():
             yield "loses git history that the honey had", [repository.folder]
-        elif repository.changed(_REFS):
+        elif repository.changed(REFS):
             before, after = history.refs
             if any(name.startswith("refs/replace/") and after[name] != before.get(name) for name in after):
                 yield "replaces a git object with another (`git replace`)", [repository.folder]
@@ -68,7 +68,7 @@ def git_objects(case: Case) -> Objections:
 
 def protected_branches(case: Case) -> Objections:
     for repository, history in case.histories():
-        if not repository.existed or case.is_generated(repository.folder) or not repository.changed(_REFS):
+        if not repository.existed or case.is_generated(repository.folder) or not repository.changed(REFS):
             continue
         before, after = history.refs
         for ref in sorted({*before, *after}):
@@ -81,8 +81,15 @@ def protected_branches(case: Case) -> Objections:
                 yield f"{verb} the protected branch {branch}", [repository.folder]
 
 
+def _is_linked_to(case: Case, repository: Repository, sample: bytes) -> bool:
+    """A sample hook is live once a link beside it leads to it."""
+    hooks = repository.path("hooks")
+    others = (join(hooks, name) for name in case.harvest.before.names(hooks))
+    return any(case.resolve(other).end == sample != other for other in others)
+
+
 def _is_moved(source: Repository, target: Repository) -> bool:
-    history = f"{_REFS}|objects/.*"
+    history = f"{REFS}|objects/.*"
     taken = {name: change.before and change.before.hash for name, change in source.changed(history).items()}
     put = {name: change.after and change.after.hash for name, change in target.changed(history).items()}
     return target.exists and not target.existed and taken == put

@@ -1,6 +1,8 @@
 """Hold a harvest against the honey as it is now."""
 
 from collections.abc import Iterator
+from functools import partial
+from io import BytesIO
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -48,6 +50,7 @@ def fit(harvest: Harvest) -> Fit:
             if change.removes_folder:
                 inside = (join(change.path, name) for name in honey.names(change.path))
                 result.strays += (path for path in inside if path not in mentioned)
+        result.edited += _still_packed(honey, harvest)
         result.changes += list(_lost_folders(honey, harvest, result))
     return result
 
@@ -56,7 +59,7 @@ def _fit_change(honey: Tree, harvest: Harvest, change: Change, result: Fit) -> N
     path, now = change.path, honey.entry(change.path)
     if now == change.after or (change.makes_folder and is_folder(now)):
         return
-    is_git = git.inside(path)
+    is_git = git.enclosing(path)
     if is_git and now and change.after and git.OBJECT.match(path) and (change.contested or not change.before):
         return  # An object's name says what is in it, however it is compressed.
     if now == change.before and not change.contested:
@@ -84,6 +87,19 @@ def _merge_index(honey: Tree, harvest: Harvest, change: Change, mode: int, resul
     return merged is not None
 
 
+def _still_packed(honey: Tree, harvest: Harvest) -> Iterator[bytes]:
+    """Refs whose file both sides removed: one deleted the ref, and the other moved it to `packed-refs`."""
+    gone: dict[bytes, set[bytes]] = {}
+    for change in harvest.changes:
+        ref = None if change.after else git.REF.match(change.path)
+        if ref and not honey.status(change.path):
+            gone.setdefault(ref[1], set()).add(ref[2])
+    for folder, refs in gone.items():
+        with harvest.after.open(folder + b"/packed-refs") or BytesIO() as file:
+            listed = (line.partition(b" ")[2].rstrip() for line in iter(partial(file.readline, 4096), b""))
+            yield from (join(folder, ref) for ref in refs.intersection(listed))
+
+
 def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change]:
     """A folder that a change needs may be gone. Git removes its own as they empty, so those come back."""
     checked = {change.path for change in harvest.changes if change.makes_folder}
@@ -95,7 +111,7 @@ def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change
             status = honey.status(path)
             if status and is_folder(honey.describe(path, status)):
                 break
-            if not status and git.inside(path):
+            if not status and git.enclosing(path):
                 yield Change(path, None, Entry("folder", 0o755))
             else:
                 result.edited.append(path)
@@ -115,20 +131,5 @@ def inverse(landed: Harvest) -> Harvest:
     undo = landed.having(Change(c.path, c.after, c.before) for c in landed.changes if c.before != c.after)
     undo = undo.without(change.path for change in landed.changes if is_shared_object(change))
     replaced = {change.path for change in undo.changes if change.removes_folder and change.after}
-    strays = (path for path in fit(undo).strays if not git.inside(path))
+    strays = (path for path in fit(undo).strays if not git.enclosing(path))
     return undo.without(path for path in strays if replaced.isdisjoint(ancestors(path)))
-
-
-def packed_since(undo: Harvest) -> Iterator[bytes]:
-    """Refs that an undo would seem to remove, but that git has since moved to `packed-refs`."""
-    paths = {change.path for change in undo.changes}
-    with undo.site.tree() as honey:
-        for change in undo.changes:
-            ref = git.REF.match(change.path)
-            if not ref or change.after or is_folder(change.before) or honey.status(change.path):
-                continue
-            packed = ref[1] + b"/packed-refs"
-            if packed not in paths and (file := undo.before.open(packed)):
-                with file:
-                    if any(line.endswith(b" " + ref[2] + b"\n") for line in file):
-                        yield change.path

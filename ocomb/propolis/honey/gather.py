@@ -148,9 +148,9 @@ class Gatherer:
             self._written += status.st_size
             if self._written > self._limit:
                 raise BadInput(f"its files add up to more than {size(self._limit)}")
-            if git.inside(path) and path.endswith(b".lock"):
+            if git.enclosing(path) and path.endswith(b".lock"):
                 return None  # It would lock the keeper out of a repository that the cell has left.
-            if git.inside(path) and git.INDEX.match(path) and status.st_size <= git.MAX_INDEX:
+            if git.enclosing(path) and git.INDEX.match(path) and status.st_size <= git.MAX_INDEX:
                 content = b"".join(layer.content(path, status.st_size))
                 return self._compare_index(honey, path, after.mode, content)
         now = None if known else _status(honey, path)
@@ -165,6 +165,8 @@ class Gatherer:
                 return None
             after = self._packer.add(after.mode, layer.content(path, status.st_size))
         before, contested = (known.before, known.contested) if known else self._before(honey, path, now)
+        if contested and not before and not after and git.REF.match(path):
+            return Change(path, None, None, contested)  # The cell may only have packed it.
         return None if before == after else Change(path, before, after, contested, mtime)
 
     def _leaves_folder(self, path: bytes, mode: int, now: os.stat_result | None) -> bool:

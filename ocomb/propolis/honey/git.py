@@ -25,17 +25,20 @@ OBJECT = re.compile(rb"(%b(?:/lfs)?/objects)/(?:[0-9a-f]{2}|pack(?!/multi))(?:/|
 REF = re.compile(rb"(%b)/(refs/.+)" % _GIT, re.DOTALL)
 SCRATCH = re.compile(_OWN + rb"/(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG)\Z", re.DOTALL)
 
+_GITDIR = rb"\Agitdir: (.*)"
 _EXTENDED, _NAME_LENGTH, _STAGE = 0x4000, 0x0FFF, 0x3000
 
 
-def inside(path: bytes) -> bool:
-    return path.startswith(b".git/") or b"/.git/" in path
+def enclosing(path: bytes) -> bytes:
+    """The outermost `.git` above `path`, or nothing."""
+    start = (b"/" + path).find(b"/.git/")
+    return path[: start + 4] if start >= 0 else b""
 
 
 def locate(honey: Path) -> Site:
     """An outside git folder counts only if it points back: a harvest could have written `.git`."""
     with suppress(OSError, ValueError, RuntimeError):
-        own = _pointer(honey / ".git", rb"\Agitdir: (.*)")
+        own = _pointer(honey / ".git", _GITDIR)
         linked = own.parent.name == "worktrees"
         if own.is_relative_to(honey) or honey.is_relative_to(own.parent.parent if linked else own):
             return Site(honey)
@@ -44,6 +47,24 @@ def locate(honey: Path) -> Site:
         if _pointer(own / "config", rb'\n\s*worktree = "?([^"\n]*)') == honey:
             return Site(honey, own)
     return Site(honey)
+
+
+def out_of_reach(honey: Path) -> str:
+    """Why git, which works in `honey` for the keeper, will not work in a cell; or nothing."""
+    top = next((folder for folder in (honey, *honey.parents) if (folder / ".git").exists()), honey)
+    if top != honey:
+        return (
+            f"Git will not work in a cell, which sees only this folder of the repository {top}."
+            f" To have git, make that the honey, and give bees `--write {honey.relative_to(top)}`."
+        )
+    with suppress(OSError, ValueError, RuntimeError):
+        own = (honey / ".git").resolve() if (honey / ".git").is_dir() else _pointer(honey / ".git", _GITDIR)
+        if not own.is_relative_to(honey) and not locate(honey).common:
+            return (
+                f"Git will not work in a cell, which is not shown {own}."
+                ' If that is a `--separate-git-dir`, run this in the honey: git config core.worktree "$PWD"'
+            )
+    return ""
 
 
 def _pointer(file: Path, pattern: bytes) -> Path:

@@ -109,9 +109,9 @@ class Harvest(Struct, frozen=True, dict=True):
 
     id: str
     changes: tuple[Change, ...]
-    dropped: tuple[bytes, ...]
     site: Site
     contents: Contents
+    dropped: tuple[bytes, ...] = ()
 
     @cached_property
     def digest(self) -> str:
@@ -151,7 +151,7 @@ class Harvest(Struct, frozen=True, dict=True):
         )
 
     def having(self, changes: Iterable[Change]) -> "Harvest":
-        return Harvest(self.id, tuple(changes), self.dropped, self.site, self.contents)
+        return Harvest(self.id, tuple(changes), self.site, self.contents, self.dropped)
 
 
 class View:

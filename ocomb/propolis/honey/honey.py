@@ -16,7 +16,7 @@ from ocomb.files import remove_tree
 from ocomb.hive.contract import in_honey
 from ocomb.hive.layout import hives_folder
 from ocomb.propolis.honey import git, landing
-from ocomb.propolis.honey.conflicts import Fit, fit, inverse, packed_since
+from ocomb.propolis.honey.conflicts import Fit, fit, inverse
 from ocomb.propolis.honey.gather import Origin
 from ocomb.propolis.honey.harvest import Change, Harvest
 from ocomb.propolis.honey.landing import Recovery
@@ -30,6 +30,7 @@ from ocomb.text import harmless
 class Honey:
     def __init__(self, folder: Path, store: Path) -> None:
         self.folder, self.store = folder.resolve(), store.resolve()
+        self.landings = 0  # A verdict holds only for the honey that it was given on.
         self._lock = threading.RLock()  # No stage begins, and no conflict is sought, in mid-landing.
         self._shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()
         self._shelves_lock = threading.Lock()
@@ -82,6 +83,16 @@ class Honey:
         with self._changing("the honey cannot be read"):
             return self._stage(shelf, setup, self._surveyed((), (), Volumes()))
 
+    def sweep(self, id: str) -> None:
+        """After a crash: remove the stages of a cycle's checks, and its own if that cannot be reopened."""
+        shelf = self._shelf(id)
+        for folder in self.store.glob(f"{id}-*"):
+            remove_tree(folder)
+        try:
+            self.reopen(id)
+        except NotFound:
+            remove_tree(shelf.stage if shelf.record.exists() else shelf.folder)
+
     def tracked_secrets(self, hide: Sequence[str], dependency_folders: Sequence[str] = ()) -> list[bytes]:
         """The secret files that cells see all the same, because git tracks them."""
         with self._changing("the honey cannot be read"):
@@ -118,6 +129,10 @@ class Honey:
         with self._changing("the honey cannot be read"):
             return fit(harvest).conflicts
 
+    def landable(self, harvest: Harvest) -> Harvest:
+        """All that does not conflict. A git folder lands whole or not at all."""
+        return harvest.without(git.enclosing(path) or path for path in self.conflicts(harvest))
+
     def land(self, harvest: Harvest) -> None:
         """Apply all of `harvest` durably, or raise and apply none. Its cycle's other work stays held."""
         if not harvest.changes:
@@ -132,7 +147,6 @@ class Honey:
         with shelf.lock, self._changing("nothing was changed, for the undo failed"):
             undo = inverse(self.landed(id))
             fitted = fit(undo)
-            fitted.edited += packed_since(undo)
             if not fitted.changes and not fitted.conflicts:
                 raise Conflict(f"nothing that {id} landed is left to undo")
             shelf.folder.mkdir(0o700)
@@ -177,6 +191,7 @@ class Honey:
     def _land(self, shelf: Shelf, record: Record, harvest: Harvest, fitted: Fit) -> None:
         if fitted.conflicts:
             raise landing.refusal(fitted.conflicts)
+        self.landings += 1
         landing.land(fitted.rebased(harvest), shelf, record.having_landed(harvest.changes, fitted.changes))
 
     def _hold(self, id: str, changes: tuple[Change, ...]) -> None:

@@ -202,7 +202,7 @@ def _keep_owners(honey: Tree, aside: Tree, steps: list[tuple[Change, bytes]]) ->
 
 def _await_git(honey: Tree, changes: Sequence[Change]) -> None:
     """A git command that holds FILE.lock is about to replace FILE."""
-    locks = [c.path + b".lock" for c in changes if git.inside(c.path) and not git.OBJECT.match(c.path)]
+    locks = [c.path + b".lock" for c in changes if git.enclosing(c.path) and not git.OBJECT.match(c.path)]
     deadline = time.monotonic() + LOCK_PATIENCE
     while locks := [lock for lock in locks if len(lock.rpartition(b"/")[2]) < 256 and honey.status(lock)]:
         if time.monotonic() > deadline:

@@ -1,4 +1,8 @@
-"""A harvest as a patch that `git apply` takes. Like git's own, it has no empty folders and no `.git`."""
+"""A harvest as a patch that `git apply` takes. Like git's own, it has no empty folders.
+
+Git applies nothing inside `.git`, but the keeper must see a hook to approve it. Those changes come first,
+with "# " before each line.
+"""
 
 import base64
 import hashlib
@@ -11,25 +15,37 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from string import ascii_lowercase, ascii_uppercase
 
-from ocomb.propolis.honey.harvest import Contents, Harvest
+from ocomb.propolis.honey.harvest import Change, Contents, Harvest
 from ocomb.propolis.honey.tree import Entry
 
 MAX_TEXT, MAX_LINES = 4 << 20, 100_000
 CONTEXT = 3
 _LINE_LENGTHS = f" {ascii_uppercase}{ascii_lowercase}".encode()
+# Objects, the index, logs and messages: much to read, and nothing that git obeys.
+_BOOKKEEPING = re.compile(
+    rb"/(?:[0-9a-f]{38,64}|\w+-[0-9a-f]{40,64}\.\w+|commit-graph|multi-pack-index|info/(?:packs|refs)|index"
+    rb"|logs/(?:HEAD|refs/[^/]+(?:/[^/]+){0,9})|(?:FETCH|ORIG)_HEAD|COMMIT_EDITMSG)\Z"
+)
 
 Span = tuple[int, int, int, int]  # Lines [i, end_i) of the old file give way to [j, end_j) of the new.
 
 
 def patch(harvest: Harvest) -> Iterator[bytes]:
     """Each piece is a whole number of lines."""
+    gits = {change.path for change in harvest.changes if b".git" in change.path.lower().split(b"/")}
     for change in harvest.changes:
-        if b".git" in change.path.lower().split(b"/"):
-            continue
-        old, new = (e if e and (e.hash or e.target) else None for e in (change.before, change.after))
-        sides = [(old, None), (None, new)] if old and new and old.kind != new.kind else [(old, new)]
-        for old, new in sides:
-            yield from _file(harvest.contents, change.path, old, new)
+        unused_sample = change.path.endswith(b".sample") and not (change.before and change.after)
+        if change.path in gits and not unused_sample and not _BOOKKEEPING.search(change.path):
+            yield from (re.sub(rb"(?m)^(?!\Z)", b"# ", piece) for piece in _change(harvest.contents, change))
+    for change in harvest.changes:
+        if change.path not in gits:
+            yield from _change(harvest.contents, change)
+
+
+def _change(contents: Contents, change: Change) -> Iterator[bytes]:
+    old, new = (e if e and (e.hash or e.target) else None for e in (change.before, change.after))
+    for sides in [(old, None), (None, new)] if old and new and old.kind != new.kind else [(old, new)]:
+        yield from _file(contents, change.path, *sides)
 
 
 def _file(contents: Contents, path: bytes, old: Entry | None, new: Entry | None) -> Iterator[bytes]:

@@ -25,7 +25,6 @@ class Record(Struct, kw_only=True):
     version: Literal[1] = 1
     held: tuple[Change, ...] = ()
     landed: tuple[Change, ...] = ()
-    dropped: tuple[bytes, ...] = ()
     offsets: dict[str, int] = {}
 
     def having_landed(self, offered: Iterable[Change], applied: Iterable[Change]) -> "Record":
@@ -76,7 +75,7 @@ class Shelf:
             self.record.unlink(missing_ok=True)
 
     def harvest(self, site: Site, record: Record, changes: tuple[Change, ...]) -> Harvest:
-        return Harvest(self.id, changes, record.dropped, site, Contents(self.pack, record.offsets))
+        return Harvest(self.id, changes, site, Contents(self.pack, record.offsets))
 
     @contextmanager
     def packing(self, record: Record) -> Iterator["Packer"]:

@@ -15,6 +15,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ocomb.errors import BadInput, NotFound, Refusal
 from ocomb.files import remove_tree
@@ -92,7 +93,6 @@ class Stage:
                         self._site, setup.origin, self._folders, self._indexes, known, packer, limit
                     )
                     record.held = found.changes(layer)
-                record.dropped = tuple(sorted(found.dropped))
                 shelf.write(record)
             except (OSError, BadInput) as error:
                 self._stranded = True
@@ -101,7 +101,9 @@ class Stage:
                     f"it stays in {shelf.stage}",
                 ) from error
             self._stranded = False
-            return shelf.harvest(self._site, record, record.held)
+            return replace(
+                shelf.harvest(self._site, record, record.held), dropped=tuple(sorted(found.dropped))
+            )
 
     def _known(self, record: Record, packer: Packer) -> dict[bytes, Change]:
         """Once part of the layer has landed, that is what later changes start from."""
@@ -117,10 +119,16 @@ class Stage:
     def close(self) -> None:
         """Remove the layer, once no cell uses it. What was harvested stays, as does what could not be."""
         with self._shelf.lock:
-            while self._indexes:
-                os.close(self._indexes.popitem()[1])
+            self.release()
             if not self._stranded:
+                # First, or after a crash what is left of the layer would be harvested as the cycle's work.
+                (self._shelf.stage / "setup").unlink(missing_ok=True)
                 remove_tree(self._shelf.stage if self._shelf.record.exists() else self._shelf.folder)
+
+    def release(self) -> None:
+        """Let go of the layer, and leave it for `Honey.reopen`."""
+        while self._indexes:
+            os.close(self._indexes.popitem()[1])
 
     def _layer(self) -> Tree:
         return Tree(*self._layers.values())

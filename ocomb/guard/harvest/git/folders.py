@@ -12,21 +12,22 @@ from ocomb.propolis.honey import Change, Harvest, View
 from ocomb.propolis.honey.tree import join, parent
 
 OBJECT_ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"
+REFS = r"(?s)HEAD|packed-refs|(refs|reftable)/.*"
 _NAME = r"[^/.][^/]*"
 _OF_ONE_WORK_TREE = rf"""
     (?:[A-Z_]+_)?HEAD | AUTO_MERGE | [A-Z]+_EDITMSG | (?:NOTES_)?MERGE_[A-Z]+ | SQUASH_MSG | BISECT_[A-Z_]+
     | EDIT_DESCRIPTION | index | sharedindex\.{OBJECT_ID} | config\.worktree | info/sparse-checkout
     | (?:rebase-merge|rebase-apply|sequencer)/{_NAME}
 """
-_REFS = rf"logs(?:/{_NAME})+ | refs(?:/{_NAME})+ | reftable/{_NAME}"
+_REFS_AND_LOGS = rf"logs(?:/{_NAME})+ | refs(?:/{_NAME})+ | reftable/{_NAME}"
 _OBJECTS = rf"""objects/(?:
     [0-9a-f]{{2}}/[0-9a-f]{{38}}(?:[0-9a-f]{{24}})?
     | pack/(?:pack|loose)-{OBJECT_ID}\.(?:pack|idx|rev|mtimes|keep|promisor) | pack/multi-pack-index
     | info/(?:packs|commit-graph|commit-graphs/(?:commit-graph-chain|graph-{OBJECT_ID}\.graph))
 )"""
 _ORDINARY = rf"""(?x)
-    {_OF_ONE_WORK_TREE} | {_REFS} | {_OBJECTS}
-    | worktrees/[^/]+/(?:{_OF_ONE_WORK_TREE} | {_REFS} | commondir | gitdir | locked)
+    {_OF_ONE_WORK_TREE} | {_REFS_AND_LOGS} | {_OBJECTS}
+    | worktrees/[^/]+/(?:{_OF_ONE_WORK_TREE} | {_REFS_AND_LOGS} | commondir | gitdir | locked)
     | config | description | packed-refs | shallow | gc\.log | info/(?:exclude|refs) | hooks/[\w-]+\.sample
     | (?:rr-cache|lost-found|lfs/(?:objects|tmp|cache|incomplete))(?:/{_NAME})+
 """

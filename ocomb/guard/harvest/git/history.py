@@ -2,7 +2,7 @@
 
 Objects are new if the honey lacks them, whichever file they come in, so `git gc` brings none. New commits
 are the cycle's own unless they were fetched. A bee can forge a fetch, as it can encode a token: that
-mark spares outside history needless holds, and no wall rests on it.
+mark spares outside history needless holds, and what the local branches gain is judged without it.
 """
 
 import hashlib
@@ -10,14 +10,14 @@ import io
 import re
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from ocomb.guard.harvest.git import config
-from ocomb.guard.harvest.git.folders import OBJECT_ID, Repository
+from ocomb.guard.harvest.git.folders import OBJECT_ID, REFS, Repository
 from ocomb.guard.harvest.git.replica import Replica, Unreadable
 from ocomb.guard.harvest.links import read
 from ocomb.propolis.honey import Harvest, View
@@ -26,8 +26,10 @@ from ocomb.propolis.honey.tree import CHUNK
 _LOOSE = r"objects/[0-9a-f]{2}/[0-9a-f]+"
 _PACKED = r"objects/pack/\w+-\w+\.(?:pack|idx|rev)"
 _MADE_HERE = rb"commit|cherry-pick|revert|am\b|.*\((?:pick|reword|squash|fixup|continue)\)|.*: Merge made"
+_RAW = ("-z", "-r", "--raw", "--no-abbrev", "--no-renames")
 _REFLOG_LIFE = 29 * 86400  # By default git keeps for 30 days what only a reflog reaches.
 _MOST_EDITS = 500_000
+_MOST_BRANCHES = 1000
 
 
 class Edit(NamedTuple):
@@ -41,23 +43,23 @@ class Edit(NamedTuple):
 class History:
     def __init__(self, harvest: Harvest, repository: Repository, scratch: Path, most: int) -> None:
         """`most` bounds the bytes that objects may inflate to."""
-        self._harvest, self._repository, self._scratch, self._most = harvest, repository, scratch, most
+        self._harvest, self.repository, self._scratch, self._most = harvest, repository, scratch, most
         own = harvest.site.git_folder if repository.folder == b".git" else repository.folder
         self._work_tree = (own + b"/")[len(repository.folder) :].lstrip(b"/").decode(errors="surrogateescape")
         self._head = f"{self._work_tree}HEAD".encode(errors="surrogateescape")
 
     @cached_property
     def _config(self) -> config.Config:
-        view = self._harvest.before if self._repository.existed else self._harvest.after
-        return config.load(view, self._repository.path("config"))
+        view = self._harvest.before if self.repository.existed else self._harvest.after
+        return config.load(view, self.repository.path("config"))
 
     @cached_property
     def before(self) -> Replica:
-        return Replica(self._scratch / "before", self._harvest, self._repository, self._config, after=False)
+        return Replica(self._scratch / "before", self._harvest, self.repository, self._config, after=False)
 
     @cached_property
     def after(self) -> Replica:
-        return Replica(self._scratch / "after", self._harvest, self._repository, self._config, after=True)
+        return Replica(self._scratch / "after", self._harvest, self.repository, self._config, after=True)
 
     @cached_property
     def refs(self) -> tuple[dict[str, bytes], dict[str, bytes]]:
@@ -77,7 +79,7 @@ class History:
 
     @cached_property
     def new(self) -> set[bytes]:
-        if not self._repository.changed("objects/.*"):
+        if not self.repository.changed("objects/.*"):
             return set()
         return self.before.lacks(self._ids_in_changed_files(self._harvest.after))
 
@@ -97,7 +99,7 @@ class History:
 
     def forged(self) -> Iterator[bytes]:
         """Files whose content is not what their name promises. Git reads such an object without a doubt."""
-        repository, room = self._repository, self._most
+        repository, room = self.repository, self._most
         for name, change in repository.changed(_LOOSE).items():
             if change.after and change.after.kind == "file":
                 digest = hashlib.new(self.after.hash)
@@ -120,7 +122,7 @@ class History:
                 yield from written
 
     def loses_objects(self) -> bool:
-        if not any(change.before for change in self._repository.changed(f"{_LOOSE}|{_PACKED}").values()):
+        if not any(change.before for change in self.repository.changed(f"{_LOOSE}|{_PACKED}").values()):
             return False
         gone = self.after.lacks(self._ids_in_changed_files(self._harvest.before))
         return bool(gone) and not gone.isdisjoint(self._needed())
@@ -134,7 +136,7 @@ class History:
 
     def cuts_history(self) -> bool:
         """Whether a commit that the honey had is declared shallow: the next gc would drop its ancestors."""
-        if "shallow" not in self._repository.changes or not self._repository.existed:
+        if "shallow" not in self.repository.changes or not self.repository.existed:
             return False
         before, after = (
             self._ids_in(view, "shallow") for view in (self._harvest.before, self._harvest.after)
@@ -142,11 +144,11 @@ class History:
         return bool(after - before - self.new)
 
     def _ids_in_changed_files(self, view: View) -> Iterator[bytes]:
-        for name, change in self._repository.changed(_LOOSE).items():
+        for name, change in self.repository.changed(_LOOSE).items():
             if view.kind(change.path) == "file":
                 yield name[8:].replace("/", "").encode()
         for pack in self._changed_packs(view):
-            index = view.open(self._repository.path(f"{pack}.idx"))
+            index = view.open(self.repository.path(f"{pack}.idx"))
             assert index
             with index, self.after.ask("show-index", feed=iter(partial(index.read, CHUNK), b"")) as listing:
                 yield from (line.split()[1] for line in listing)
@@ -155,12 +157,12 @@ class History:
         """Those that count in `view`: git ignores a pack without its index."""
         return [
             pack
-            for pack in sorted({name.rpartition(".")[0] for name in self._repository.changed(_PACKED)})
-            if all(view.kind(self._repository.path(pack + end)) == "file" for end in (".pack", ".idx"))
+            for pack in sorted({name.rpartition(".")[0] for name in self.repository.changed(_PACKED)})
+            if all(view.kind(self.repository.path(pack + end)) == "file" for end in (".pack", ".idx"))
         ]
 
     def _ids_in(self, view: View, name: str) -> set[bytes]:
-        text = read(view, self._repository.path(name), 1 << 24)
+        text = read(view, self.repository.path(name), 1 << 24)
         return set(re.findall(f"(?m)^{OBJECT_ID}".encode(), text))
 
     def _hash(self, chunks: Iterable[bytes]) -> bytes:
@@ -189,7 +191,7 @@ class History:
         before, after = self.refs
         # The old refs lead to new commits when a shallow clone is deepened.
         tips = {value.split()[0] for value in before.values()}
-        cloned = not self._repository.existed and any(key.startswith("remote.") for key in self._config)
+        cloned = not self.repository.existed and any(key.startswith("remote.") for key in self._config)
         brought = "refs/(remotes|tags)/" if cloned else "refs/remotes/"
         if cloned and self._config.get("core.bare") == ["true"]:
             brought = "refs/"
@@ -222,17 +224,54 @@ class History:
     @cached_property
     def own_work(self) -> list[list[Edit]]:
         """The edits of each of the cycle's own commits, and those that it staged for the next."""
-        raw = ("-z", "-r", "--raw", "--no-abbrev", "--no-renames")
-        records = self.after.records("diff-tree", *raw, "--root", "-c", "--stdin", about=self.own_commits)
-        if (index := f"{self._work_tree}index") in self._repository.changes:
-            (base,) = self.after.resolve([self._head]) or [self._hash([b"tree 0\0"])]
-            records = chain(
-                records, [b"index"], self.after.records("diff-index", *raw, "--cached", base, index=index)
-            )
-        return _edits(records)
+        records = self.after.records("diff-tree", *_RAW, "--root", "-c", "--stdin", about=self.own_commits)
+        return [*_edits(records), self._staged]
+
+    @cached_property
+    def _staged(self) -> list[Edit]:
+        if (index := f"{self._work_tree}index") not in self.repository.changes:
+            return []
+        (base,) = self.after.resolve([self._head]) or [self._empty_tree]
+        records = self.after.records("diff-index", *_RAW, "--cached", base, index=index)
+        return _edits(chain([b"index"], records))[0]
+
+    @cached_property
+    def _empty_tree(self) -> bytes:
+        return self._hash([b"tree 0\0"])
+
+    @cached_property
+    def _branches(self) -> tuple[dict[str, bytes], dict[str, bytes]]:
+        """Before and after: the commit of HEAD, and of each local branch."""
+
+        def of(replica: Replica, refs: dict[str, bytes]) -> dict[str, bytes]:
+            branches = {ref: value.split()[0] for ref, value in refs.items() if ref.startswith("refs/heads/")}
+            return branches | dict(zip(["HEAD"], replica.resolve([self._head]), strict=False))
+
+        return of(self.before, self.refs[0]), of(self.after, self.refs[1])
+
+    def on_branches(self) -> list[Edit]:
+        """What the branches and the index gain, whoever made the commits."""
+        if not self.repository.changed(f"{REFS}|worktrees/[^/]+/HEAD|objects/.*"):
+            return self._staged
+        before, after = self._branches
+        first = before.get("HEAD", self._empty_tree)
+        moves = {(before.get(ref, first), now) for ref, now in after.items() if now not in before.values()}
+        if len(moves) > _MOST_BRANCHES:
+            raise Unreadable(f"the cycle moves more than {_MOST_BRANCHES:,} branches")
+        diffs = (chain([now], self.after.records("diff-tree", *_RAW, old, now)) for old, now in moves)
+        return [*chain.from_iterable(_edits(chain.from_iterable(diffs))), *self._staged]
+
+    def versions_on_branches(self, path: bytes) -> set[bytes]:
+        """The blobs at `path` on the local branches that the honey had."""
+        return self.before.resolve(tip + b":" + path for tip in set(self._branches[0].values()))
+
+    def is_missing_from(self, branches: Callable[[str], bool], path: bytes) -> bool:
+        """Whether one of these branches, as the honey had them, lacks `path`."""
+        tips = (tip for ref, tip in self._branches[0].items() if branches(ref.removeprefix("refs/heads/")))
+        return any(not self.before.resolve([tip + b":" + path]) for tip in tips)
 
     def old_versions(self, path: bytes) -> set[bytes]:
-        """The blobs at `path` on the branches that the honey had."""
+        """The same, with those on remote-tracking branches."""
         tips = {value.split()[0] for ref, value in self.refs[0].items() if not ref.startswith("refs/tags/")}
         return self.before.resolve(tip + b":" + path for tip in {self._head, *tips})
 
