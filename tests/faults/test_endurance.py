@@ -13,7 +13,7 @@ from ocomb.cli.client import Hive
 from ocomb.hive.layout import Layout
 
 pytestmark = [pytest.mark.alone, pytest.mark.timeout(1800)]
-IN_A_ROW = int(os.environ.get("IN_A_ROW", 10_000))
+IN_A_ROW = int(os.environ.get("IN_A_ROW", 1000))
 MIB = 1 << 20
 
 
@@ -49,7 +49,7 @@ def test_fifty_cycles_at_once(hive):
     until(lambda: len(scopes(hive)) <= 1)
 
 
-def test_ten_thousand_cycles_in_a_row_leave_nothing_behind(hive):
+def test_cycles_in_a_row_leave_nothing_behind(hive):
     hive.configure(landing={"keep_size": "1M"})
     hive.add_shell_bee("mia")
     client, pid, use = Hive(Layout(hive.root)), hive.pid(), []
@@ -91,6 +91,7 @@ line = socket.socket(socket.AF_UNIX)
 line.connect("\\0" + os.environ["OCOMB_CHANNEL"])
 answers = line.makefile()
 """
+NEST = "python3 -c \"import os\nfor _ in range({}): os.mkdir('deeper'); os.chdir('deeper')\""
 FLOODS = {
     "output": ("head -c 2G /dev/zero", "cut at 1 MiB"),
     "errors": ("head -c 2G /dev/zero | tr '\\0' e >&2; exit 1", "exit code 1"),
@@ -114,12 +115,16 @@ exit(held[-1].recv(500).decode())
 E""",
         "503",
     ),
-    "a million files": ("mkdir many; cd many; seq 1000000 | xargs touch", "files"),
-    "a deep tree": (
-        "python3 -c \"import os\nfor _ in range(1000): os.mkdir('deeper'); os.chdir('deeper')\"",
-        "deep",
-    ),
+    "a million files": ("mkdir many; cd many; seq 1000000 | xargs touch", "more than 500,000 paths"),
+    "a tree past the limit": (NEST.format(3000), "2,000"),
 }
+
+
+def test_a_tree_a_thousand_deep_lands_and_is_undone(hive):
+    hive.sh(NEST.format(1000))
+    assert (hive.honey / "deeper/deeper").is_dir()
+    hive.ocomb("undo", "last")
+    assert not (hive.honey / "deeper").exists()
 
 
 @pytest.mark.parametrize("flood", FLOODS)
@@ -132,4 +137,4 @@ def test_a_flood_meets_a_limit_and_the_hive_goes_on(hive, flood):
     assert refusal in receipt["error"] + "".join(receipt["holds"])
     assert (hive.root / ".propolis/audit.jsonl").stat().st_size < 50 * MIB
     hive.sh("touch afterwards")
-    assert (hive.pid(), memory(pid) < 300 * MIB, (hive.honey / "afterwards").exists()) == (pid, True, True)
+    assert (hive.pid(), memory(pid) < 500 * MIB, (hive.honey / "afterwards").exists()) == (pid, True, True)

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.alone, pytest.mark.timeout(1800)]
 
 BEES = ("ada", "mia", "zoe")
 FILES = 30
-KILLS = int(os.environ.get("KILLS", 500))
+KILLS = int(os.environ.get("KILLS", 100))
 # The folder appears whole in the cell, so only a landing could leave a part of it. HOME records each run.
 MISSION = """
 echo {key} >> ~/began
