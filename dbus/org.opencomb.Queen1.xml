@@ -15,7 +15,8 @@
     </method>
     <!-- Approve:
          Land a held harvest, or with `paths` (relative to the honey) a part of it; or allow what was asked.
-         With `always`, a question's answer becomes a rule. The result says what was done.
+         An empty path is all that does not conflict. With `always`, a question's answer becomes a rule. The
+         result says what was done.
     -->
     <method name="Approve">
       <arg name="id" type="s" direction="in"/>

@@ -21,7 +21,8 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def diff(hive: Hive, id: str) -> None:
     """Show a cycle's changes, whether held, landed or still flying.
 
-    In a pipe or a file, it is a patch that `git apply` takes.
+    In a pipe or a file, it is a patch that `git apply` takes. Git's own hooks, settings and refs come
+    first, as comments; its objects, logs and index are left out.
     """
     with hive.stream("Diff", id) as patch:
         if sys.stdout.isatty():
@@ -35,7 +36,7 @@ def diff(hive: Hive, id: str) -> None:
 def _for_reading(patch: Iterable[bytes]) -> Iterator[str]:
     in_header = in_binary = False
     for raw in patch:
-        line = harmless(raw.removesuffix(b"\n"), lines=True)
+        line = harmless(raw.removesuffix(b"\n").removeprefix(b"# "), lines=True)
         if line.startswith("diff --git "):
             in_header, in_binary = True, False
         elif line.startswith("@@"):

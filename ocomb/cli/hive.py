@@ -56,6 +56,7 @@ def init(
 def make(
     name: str, honey: Path | None, toolchains: bool | None, template: str | None, **key_choice: Any
 ) -> Layout:
+    from ocomb.propolis.honey import git
     from ocomb.queen import founding
 
     layout = Layout(hives_folder() / check_name(name, "hive"))
@@ -69,6 +70,8 @@ def make(
     except BaseException:
         unregister(layout)
         raise
+    if honey and (why := git.out_of_reach(honey)):
+        note(why, fg="yellow")
     return layout
 
 

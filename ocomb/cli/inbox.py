@@ -46,13 +46,14 @@ def approve(hive: Hive, id: str, paths: tuple[str, ...], always: bool) -> None:
     """Land held work or some PATHS of it, or allow what was asked.
 
     It never overwrites a newer edit, and refuses if the work has changed since `ocomb diff` showed it.
+    The project's top folder (`.` from there) is all that does not conflict.
 
     \b
       ocomb approve last
       ocomb approve 3f9c src tests
     """
     chosen = [in_honey(hive, path) for path in paths]
-    say_done(hive.call("Approve", id, [] if b"." in chosen else chosen, always))
+    say_done(hive.call("Approve", id, [b""] if b"." in chosen else chosen, always))
 
 
 @click.command()

@@ -57,10 +57,17 @@ def chosen_source(honey: Path, **options: Any) -> tuple["Source", str | None]:
 
 
 def unlock_here(vault: "Vault") -> str | None:
-    """For the commands that work without the daemon. Returns the passphrase, if it took one."""
+    """For the commands that sign or hand out keys without the daemon, so the hive's passphrase holds too.
+
+    Returns the vault's own passphrase, if it took one.
+    """
+    from ocomb.queen import passphrase as hive_passphrase
+
     passphrase = ask_line("The vault's passphrase") if vault.source.kind == "passphrase" else None
     with progress("opening the vault"):
         vault.unlock(passphrase)
+    if hive_passphrase.is_set(vault):
+        hive_passphrase.check(vault, ask_line("The hive's passphrase"))
     return passphrase
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ocomb.cli.client import chosen_hive, hive_option
-from ocomb.cli.keys import ask_line, unlock_here
+from ocomb.cli.keys import unlock_here
 from ocomb.cli.options import yes_option
 from ocomb.cli.output import json_option, note, say, show_json
 from ocomb.cli.progress import progress
@@ -53,7 +53,7 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     """Show and seal the changes to `paths`, or with none to every file. What is sealed is what was shown."""
     from ocomb.propolis.seals import Seals
     from ocomb.propolis.vault import Vault
-    from ocomb.queen import passphrase, sealing
+    from ocomb.queen import sealing
 
     seals = Seals(layout, vault := Vault(layout))
     changes = [change for change in seals.pending() if not paths or change.path in paths]
@@ -69,8 +69,6 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
     if not yes and not click.confirm(f"Seal {count(len(changes), 'file')}?", err=True):
         raise Refusal("nothing was sealed")
     unlock_here(vault)
-    if passphrase.is_set(vault):
-        passphrase.check(vault, ask_line("The hive's passphrase"))
     for change in changes:
         seals.seal(change.path, change.content)
         say(f"Sealed {'the removal of ' if change.content is None else ''}{change.name}.")

@@ -155,3 +155,14 @@ def test_json_holds_any_file_name(shared_hive):
     files = json.loads(shared_hive.ocomb("log", "last", "--json").stdout)["receipt"]["files"]
     assert [file["path"] for file in files] == ["café\\xff\x1b[2J"]
     assert "A café\\xff\\x1b[2J\n" in shared_hive.ocomb("log", "last").stdout
+
+
+def test_approving_the_top_folder_lands_all_that_does_not_conflict(shared_hive):
+    hive = shared_hive
+    running = hive.start("echo theirs > README.md; echo new > other")
+    (hive.honey / "README.md").write_text("mine\n")
+    running.finish()
+    assert " .` lands the rest" in hive.ocomb("approve", "last", check=False).stderr
+    assert "the rest is still held" in hive.ocomb("approve", "last", ".").stdout
+    assert [(hive.honey / name).read_text() for name in ("README.md", "other")] == ["mine\n", "new\n"]
+    assert hive.ocomb("approve", "last", ".", check=False).returncode == errors.Conflict.exit_code

@@ -35,6 +35,13 @@ def test_a_table_fits_the_screen(shared_hive, terminal, columns, heading):
     assert ".envrc" in terminal.screen()
 
 
+def test_a_diff_shows_a_git_hook_like_any_file(shared_hive, terminal):
+    shared_hive.sh("echo 'echo gotcha' > .git/hooks/pre-commit")
+    screen = shown(terminal, shared_hive, "PAGER=cat NO_COLOR=1 ocomb diff last")
+    shared_hive.ocomb("reject", "last")
+    assert "\n+echo gotcha\n" in screen
+
+
 def test_slow_work_shows_progress_that_leaves_no_trace(shared_hive, terminal):
     terminal.open(shared_hive, "ocomb bee ask mia 'sleep 600'; echo THE END; sleep 600")
     terminal.expect(" working (")

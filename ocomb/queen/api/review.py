@@ -31,7 +31,8 @@ async def inbox(queen: Queen) -> list[Item]:
 async def approve(queen: Queen, id: str, paths: list[bytes], always: bool) -> str:
     """Land a held harvest, or with `paths` (relative to the honey) a part of it; or allow what was asked.
 
-    With `always`, a question's answer becomes a rule. The result says what was done.
+    An empty path is all that does not conflict. With `always`, a question's answer becomes a rule.
+    The result says what was done.
     """
     return await _answer(queen, id, Answer(approved=True, paths=tuple(paths), always=always))
 
@@ -190,14 +191,19 @@ async def _land_held(queen: Queen, item: Item, held: Harvest, paths: tuple[bytes
     shown = queen.history.find(item.id).shown
     if shown and shown != held.digest:
         raise Conflict(f"{item.id} has changed since it was shown to you", f"ocomb diff {item.id}")
-    for path in paths:
+    for path in filter(None, paths):
         if not held.only([path]).changes:
             raise NotFound(f"{item.id} does not change {harmless(path)}", f"ocomb diff {item.id}")
-    chosen = held.only(paths) if paths else held
+    if b"" in paths:
+        landable = await asyncio.to_thread(queen.honey().landable, held)
+        chosen = landable if landable.changes else held
+    else:
+        chosen = held.only(paths) if paths else held
     if conflicts := await asyncio.to_thread(queen.honey().conflicts, chosen):
         raise Conflict(
             f"landing would overwrite what is newer or hidden: {listed(conflicts)}",
-            f"approve the other paths by name, or merge by hand: ocomb diff {item.id} | git apply --3way",
+            f"`ocomb approve {item.id} .` lands the rest; or merge by hand: "
+            f"ocomb diff {item.id} | git apply --3way",
         )
     await _sign(queen, "approval", chosen, paths=list(map(os.fsdecode, paths)), despite=item.reasons)
     await harvests.land(queen, chosen)
