@@ -59,7 +59,7 @@ def patch(content: bytes) -> Iterator[Line]:
     """A git patch, less what only `git apply` needs."""
     in_header = False
     for raw in io.BytesIO(content):
-        line = raw.removesuffix(b"\n").decode(errors="surrogateescape")
+        line = raw.removesuffix(b"\n").removeprefix(b"# ").decode(errors="surrogateescape")
         if line.startswith("diff --git "):
             in_header, names = True, line.removeprefix("diff --git ")
             yield Line()

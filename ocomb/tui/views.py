@@ -136,7 +136,7 @@ class Inbox(View):
         page.main.add(line for reason in reasons for line in lines.prose(reason, "yellow", "• "))
         if row["kind"] == "harvest":
             signed = (await page.link.call("Cycle", row["id"]))["receipt"]
-            unseen = "; what is inside .git is no part of the diff" if signed["git"] else ""
+            unseen = "; git's objects, logs and index are not shown" if signed["git"] else ""
             page.main.add(lines.prose(outcome.changes(signed) + unseen, "dim"))
             await _show_diff(row["id"], page)
         elif row["kind"] == "question":
