@@ -206,7 +206,7 @@ def test_a_huge_diff_is_drawn_a_part_at_a_time(page, hive):
     page.click("button", "89,601 lines left")
     assert page.count(".line") == drawn + 400
     page.click("button", "402 files left")
-    page.click(".file:not([open]) summary")
+    page.type(".file:not([open]) summary", ENTER)
     until(lambda: page.count(".line") == drawn + 451)
 
 
