@@ -106,12 +106,11 @@ def _fills_memory() -> bool:
 
 
 def _keeps_busy() -> bool:
-    """Long enough that the first period's whole quota, spent at once, does not pass for more."""
-    used, deadline = time.process_time(), time.monotonic() + 2.1
-    while time.monotonic() < deadline:
-        if time.process_time() - used > 0.3:
-            return True
-    return False
+    """The clock is read last: a process that overran its quota has then been made to wait for it."""
+    enough, deadline = time.process_time() + 0.3, time.monotonic() + 2.1
+    while time.process_time() < enough and time.monotonic() < deadline:
+        pass
+    return time.monotonic() < deadline
 
 
 def _starts_threads() -> bool:
