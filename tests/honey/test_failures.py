@@ -13,7 +13,7 @@ from yard import Yard, sh, snapshot
 
 from ocomb.errors import BadSettings, NotFound, Unavailable
 from ocomb.files import remove_tree
-from ocomb.propolis.honey import Honey, Recovery, landing
+from ocomb.propolis.honey import Honey, landing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -183,5 +183,5 @@ def test_recovery_waits_for_a_honey_that_is_not_mounted_yet(held):
     with pytest.raises(Unavailable, match="missing or empty"):
         honey.recover()
     away.rename(honey.folder)
-    assert honey.recover() == Recovery("c0", landed=False)
+    honey.recover()
     assert snapshot(honey.folder) == before

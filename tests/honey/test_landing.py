@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 import pytest
+from hives import until
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from yard import Yard, paths, sh, snapshot
@@ -132,6 +133,12 @@ def test_what_only_looks_written_is_no_change_and_leaves_nothing(yard):
     harvest = yard.cycle(": >>f; touch g d/x; cp f t; mv t f; mkdir t; rmdir t; chmod u+s g")
     assert harvest.changes == ()
     assert os.listdir(yard.store) == []
+
+
+def test_a_large_layer_is_removed_too(yard):
+    harvest = yard.cycle("touch {0..1000}")
+    until(lambda: os.listdir(yard.store) == [harvest.id])
+    assert sorted(os.listdir(yard.store / harvest.id)) == ["pack", "record"]
 
 
 def test_fifos_sockets_and_setuid_bits_never_land(yard):

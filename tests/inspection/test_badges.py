@@ -128,6 +128,15 @@ def test_a_honey_that_is_a_linked_work_tree(new_hive, project, tmp_path, staging
 
 
 @pytest.mark.slow
+def test_hooks_of_a_repository_that_the_honey_is_a_subfolder_of(new_hive, project):
+    git(project, "config", "core.hooksPath", "src/hooks")
+    (project / ".git/hooks/pre-push").symlink_to("../../src/lint")
+    hive = new_hive(project / "src")
+    hive.sh("mkdir hooks; touch hooks/pre-commit lint other", check=False)
+    assert hive.receipt()["holds"][0].endswith("unasked: hooks/pre-commit, lint")
+
+
+@pytest.mark.slow
 def test_objects_that_inflate_past_the_disk_limit_hold(hive):
     hive.add_shell_bee("mia")
     hive.configure("mia", limits={"disk": "8M"})

@@ -88,6 +88,11 @@ def test_what_the_host_obeys(apiary, before, work):
     assert "run or obey unasked" in reason
 
 
+def test_the_keeper_is_told_of_a_script_that_no_diff_shows(apiary):
+    reasons = apiary.holds(r"printf 'run\n#\0' >.envrc")
+    assert reasons[1] == "it makes these binary or too large for a diff to show: .envrc"
+
+
 def test_a_link_protects_only_what_is_obeyed_through_it(apiary):
     apiary.keeper_does("mkdir x; ln -s x .github; ln -s src now; ln -s now/env .envrc")
     assert apiary.holds("touch x/FUNDING.yml; echo 1 >>src/app.py") == []

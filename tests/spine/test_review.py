@@ -102,6 +102,8 @@ def test_approval_never_overwrites_a_newer_edit(hive):
         "keeper\n",
         False,
     )
+    assert "the rest is still held" in hive.ocomb("approve", "last", ".").stdout
+    assert [(hive.honey / name).read_text() for name in ("README.md", "notes.txt")] == ["keeper\n", "new\n"]
 
 
 def test_a_flying_cycle_can_be_seen_and_landed(hive):

@@ -11,11 +11,13 @@ from ocomb.guard.harvest import badge, deletion, protected, repositories, secret
 from ocomb.guard.harvest.case import Case, Context, Objections
 from ocomb.guard.harvest.scanner import Scanner
 from ocomb.propolis.honey import Harvest
+from ocomb.propolis.honey.patches import text_lines
 from ocomb.propolis.honey.tree import within
 from ocomb.text import harmless
 
 PATHS_NAMED = 5
 LONGEST_REASON = 1000
+_TO_BE_READ = ("protected-path", "git-files", "git-settings")
 
 
 class Hold(Struct, frozen=True):
@@ -98,9 +100,24 @@ def _holds(case: Case) -> Iterator[Hold]:
     for name, check in CHECKS.items():
         try:
             for objection, paths in check(case):
-                yield _hold(name, objection, tuple(paths), case.context)
+                named = tuple(paths)
+                yield _hold(name, objection, named, case.context)
+                if name in _TO_BE_READ and (unshown := _unshown(case.harvest, set(named))):
+                    yield _hold(
+                        name, "makes these binary or too large for a diff to show", unshown, case.context
+                    )
         except Exception as error:
             yield _unchecked(name, error, case.context)
+
+
+def _unshown(harvest: Harvest, paths: set[bytes]) -> tuple[bytes, ...]:
+    """A shell runs a script with a NUL in it, or a million blank lines, but a patch does not show it."""
+    changes = (change for change in harvest.changes if change.path in paths and change.after)
+    return tuple(
+        change.path
+        for change in changes
+        if any(text_lines(harvest.contents, side) is None for side in (change.before, change.after))
+    )
 
 
 def _unchecked(check: str, error: Exception, context: Context) -> Hold:

@@ -15,7 +15,7 @@ from ocomb.guard.harvest.globs import Globs, exactly, glob
 from ocomb.guard.harvest.links import read, seen_from
 from ocomb.hive.layout import xdg_folder
 from ocomb.propolis import toolchains
-from ocomb.propolis.honey import Change
+from ocomb.propolis.honey import Change, git
 from ocomb.propolis.honey.tree import join, parent, within
 from ocomb.propolis.mounts import Bind
 
@@ -66,7 +66,7 @@ def protected_paths(case: Case) -> Objections:
 
 
 def _in_the_tree(case: Case, by_name: Globs, always: Globs) -> list[bytes]:
-    changes = [c for c in case.harvest.changes if b"/.git/" not in b"/" + c.path and folders.has_content(c)]
+    changes = [c for c in case.harvest.changes if not git.enclosing(c.path) and folders.has_content(c)]
     if not changes:
         return []
     by_place, links_on_the_way = _reached(case, by_name)
@@ -202,23 +202,34 @@ def _obeyed_by_git(case: Case) -> Iterator[bytes]:
             yield join(git_folder, b"hooks")
             yield from (join(hooks.end, name) for name in view.names(hooks.end) if b".sample" not in name)
         own = case.harvest.site.git_folder if git_folder == b".git" else git_folder
-        ahead = [join(git_folder, b"config"), join(own, b"config.worktree"), *_keepers_git_settings()]
-        for file in ahead:
-            route = case.resolve(file)
-            if route.links or not within(route.end, {git_folder}):
+        settings = [join(git_folder, b"config"), join(own, b"config.worktree")]
+        for file in settings:
+            if (route := case.resolve(file)).links or not within(route.end, {git_folder}):
                 yield file
-            for key, value in _entries(case, file):
-                if key == "core.hookspath":
-                    yield seen_from(top, value)
-                elif re.fullmatch(r"include(if\..+)?\.path", key) and len(ahead) < 50:
-                    ahead.append(seen_from(parent(file), value))
-                elif re.fullmatch(_NAMES_A_PROGRAM, key):
-                    words = (seen_from(top, word.strip(b"\"'")) for word in value.split())
-                    yield from (word for word in words if _is_file(case, word))
+        yield from _named_by(case, top, settings)
+    # The honey may be a subfolder of a repository whose hooks lie in it.
+    for above in case.context.honey.parents:
+        if os.path.isdir(above / ".git"):
+            yield from (os.fsencode(os.path.realpath(hook)) for hook in (above / ".git").glob("hooks/*"))
+            yield from _named_by(case, os.fsencode(above), [os.fsencode(above / ".git/config")])
 
 
-def _keepers_git_settings() -> list[bytes]:
-    return [os.fsencode(path) for path in (Path.home() / ".gitconfig", xdg_folder("CONFIG") / "git/config")]
+def _named_by(case: Case, top: bytes, settings: list[bytes]) -> Iterator[bytes]:
+    """What these settings of the work tree at `top`, and the keeper's own, make git read or run."""
+    keepers = [
+        os.fsencode(path) for path in (Path.home() / ".gitconfig", xdg_folder("CONFIG") / "git/config")
+    ]
+    ahead = settings + keepers
+    for file in ahead:
+        for key, value in _entries(case, file):
+            if key == "core.hookspath":
+                yield seen_from(top, value)
+            elif re.fullmatch(r"include(if\..+)?\.path", key) and len(ahead) < 50:
+                ahead.append(seen_from(parent(file), value))
+            elif re.fullmatch(_NAMES_A_PROGRAM, key):
+                words = (seen_from(top, word.strip(b"\"'")) for word in value.split())
+                yield from (word for word in words if _is_file(case, word))
+    yield from ahead[len(settings) :]
 
 
 def _entries(case: Case, file: bytes) -> Iterator[tuple[str, bytes]]:

@@ -19,9 +19,8 @@ from ocomb.propolis.honey import git, landing
 from ocomb.propolis.honey.conflicts import Fit, fit, inverse
 from ocomb.propolis.honey.gather import Origin
 from ocomb.propolis.honey.harvest import Change, Harvest
-from ocomb.propolis.honey.landing import Recovery
 from ocomb.propolis.honey.shelf import Record, Shelf, decode
-from ocomb.propolis.honey.stage import Setup, Stage, tick
+from ocomb.propolis.honey.stage import Setup, Stage, empty_trash, tick
 from ocomb.propolis.honey.survey import Survey
 from ocomb.propolis.honey.volumes import Volumes
 from ocomb.text import harmless
@@ -161,13 +160,14 @@ class Honey:
                     remove_tree(shelf.folder)
             return self.landed(new_id)
 
-    def recover(self) -> Recovery | None:
+    def recover(self) -> None:
         """Finish or revert a landing that was interrupted."""
         with self._lock, _explained("an interrupted landing cannot be put right"):
-            return landing.finish(git.locate(self.folder), self.store)
+            landing.finish(git.locate(self.folder), self.store)
 
     def prune(self, keep_for: float, keep_size: int, held: Collection[str] = ()) -> list[str]:
         """Forget landings older than `keep_for` seconds, then the oldest past `keep_size` bytes."""
+        empty_trash(self.store)
         stored = []
         for folder in self.store.glob("[!.]*"):
             with suppress(FileNotFoundError):

@@ -39,13 +39,6 @@ LOCK_PATIENCE = 2.0
 Place = tuple[int, bytes]
 
 
-class Recovery(Struct, frozen=True):
-    """An interrupted landing, now either finished or reverted."""
-
-    id: str
-    landed: bool
-
-
 class Journal(Struct, kw_only=True):
     """`changes` are in the order of their renames. `locked` folders are read-only, with their modes."""
 
@@ -77,7 +70,7 @@ def refusal(paths: Sequence[bytes]) -> Conflict:
     others = f" and {count(len(paths) - 1, 'other path')}" if paths[1:] else ""
     return Conflict(
         f"nothing was changed, to keep what is newer or hidden: {harmless(paths[0])}{others}",
-        "`ocomb diff ID` shows the work; if it is held, `ocomb approve ID PATH…` lands other paths",
+        "`ocomb diff ID` shows the work; if it is held, `ocomb approve ID .` lands the rest",
     )
 
 
@@ -121,11 +114,11 @@ def land(harvest: Harvest, shelf: Shelf, record: Record) -> None:
         finish(site, store)
 
 
-def finish(site: Site, store: Path) -> Recovery | None:
+def finish(site: Site, store: Path) -> None:
     drafting, swapping = store / ".drafting", store / ".swapping"
     state = swapping if swapping.exists() else drafting
     if not state.exists():
-        return None
+        return
     journal = decode(state, Journal)
     shelf, steps = Shelf(store / journal.id), journal.steps()
     scratch = {parent(draft) for _, draft in steps}
@@ -156,7 +149,6 @@ def finish(site: Site, store: Path) -> Recovery | None:
     shelf.next_record.unlink(missing_ok=True)
     state.unlink()
     sync_folder(store)
-    return Recovery(journal.id, landed)
 
 
 def _plan(honey: Tree, id: str, changes: Sequence[Change]) -> Journal:

@@ -62,7 +62,7 @@ def _file(contents: Contents, path: bytes, old: Entry | None, new: Entry | None)
         return
     mode = b" " + _mode(old) if _mode(old) == _mode(new) else b""
     yield b"index %b..%b%b\n" % (_object_name(contents, old), _object_name(contents, new), mode)
-    before, after = _lines(contents, old), _lines(contents, new)
+    before, after = text_lines(contents, old), text_lines(contents, new)
     if before is None or after is None:
         yield b"GIT binary patch\nliteral %d\n" % (new.size if new else 0)
         yield from _literal(contents.chunks(new))
@@ -97,7 +97,7 @@ def _object_name(contents: Contents, entry: Entry | None) -> bytes:
     return name.hexdigest().encode()
 
 
-def _lines(contents: Contents, entry: Entry | None) -> list[bytes] | None:
+def text_lines(contents: Contents, entry: Entry | None) -> list[bytes] | None:
     """None for a binary file, or a large one."""
     if entry and entry.size > MAX_TEXT:
         return None

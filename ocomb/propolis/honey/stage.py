@@ -7,6 +7,7 @@ and with the held work that the cycle continues from.
 import errno
 import os
 import stat
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -26,6 +27,9 @@ from ocomb.propolis.honey.survey import Listing
 from ocomb.propolis.honey.tree import Entry, Tree, ancestors, is_folder, join, parent, within
 from ocomb.propolis.mounts import Bind, Mount, Overlay
 from ocomb.text import harmless
+
+LARGE = 1000  # A layer of more paths is removed after its cycle has ended.
+_emptying = threading.Lock()
 
 
 class Setup(Struct, kw_only=True):
@@ -53,6 +57,12 @@ def tick(folder: Path) -> int:
         time.sleep(0.001)  # Before Linux 6.13, file times move only with the scheduler's tick.
 
 
+def empty_trash(store: Path) -> None:
+    with _emptying, suppress(OSError):
+        for folder in store.glob(".trash-*"):
+            remove_tree(folder)
+
+
 class Stage:
     def __init__(
         self, shelf: Shelf, site: Site, setup: Setup, folders: Mapping[bytes, Listing], base: Shelf | None
@@ -60,7 +70,7 @@ class Stage:
         self.id = shelf.id
         self.copied = setup.origin.copied is not None
         self._shelf, self._site, self._setup, self._folders, self._base = shelf, site, setup, folders, base
-        self._stranded = False
+        self._stranded, self._size = False, 0
         self._indexes: dict[bytes, int] = {}
         self._layers = {site.folder: shelf.stage / "honey"}
         if site.common and within(b".git", setup.origin.read):
@@ -101,6 +111,7 @@ class Stage:
                     f"it stays in {shelf.stage}",
                 ) from error
             self._stranded = False
+            self._size = len(record.held) + len(record.landed) + len(setup.origin.copied or ())
             return replace(
                 shelf.harvest(self._site, record, record.held), dropped=tuple(sorted(found.dropped))
             )
@@ -120,10 +131,15 @@ class Stage:
         """Remove the layer, once no cell uses it. What was harvested stays, as does what could not be."""
         with self._shelf.lock:
             self.release()
-            if not self._stranded:
-                # First, or after a crash what is left of the layer would be harvested as the cycle's work.
-                (self._shelf.stage / "setup").unlink(missing_ok=True)
-                remove_tree(self._shelf.stage if self._shelf.record.exists() else self._shelf.folder)
+            if self._stranded:
+                return
+            shelf, store = self._shelf, self._shelf.folder.parent
+            # First, or after a crash what is left of the layer would be harvested as the cycle's work.
+            (shelf.stage / "setup").unlink(missing_ok=True)
+            if self._size > LARGE and shelf.stage.exists():
+                shelf.stage.rename(store / f".trash-{self.id}")
+                threading.Thread(target=empty_trash, args=[store], daemon=True).start()
+            remove_tree(shelf.stage if shelf.record.exists() else shelf.folder)
 
     def release(self) -> None:
         """Let go of the layer, and leave it for `Honey.reopen`."""

@@ -131,6 +131,8 @@ def is_ordinary(harvest: Harvest, name: str, change: Change) -> bool:
         return bool(re.fullmatch(rf"{_ORDINARY} | {_LITTER}", name))
     if change.after.kind == "link" or not re.fullmatch(_ORDINARY, name):
         return False
+    if name.startswith("objects/"):
+        return True
     for named, line in (
         (r"rebase-merge/git-rebase-todo|sequencer/todo", rb"\s*(?:#.*|" + _VERB + rb"(?:\s.*)?)?"),
         (r"rebase-\w+/strategy", _STRATEGY + b"?"),

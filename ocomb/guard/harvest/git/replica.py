@@ -24,7 +24,7 @@ from ocomb.guard.harvest.git.config import Config
 from ocomb.guard.harvest.git.folders import Repository, is_ordinary
 from ocomb.guard.harvest.links import read
 from ocomb.propolis.honey import Harvest
-from ocomb.propolis.honey.tree import CHUNK, ancestors, join
+from ocomb.propolis.honey.tree import CHUNK, ancestors, join, parent
 
 _PARTS = rb"refs|packed-refs|reftable|logs|index|sharedindex\..*|shallow|objects|worktrees"
 _LIMITS = {resource.RLIMIT_DATA: 1 << 30, resource.RLIMIT_CPU: 300, resource.RLIMIT_CORE: 0}
@@ -56,7 +56,8 @@ class Replica:
         self.hash = "sha256" if config.get("extensions.objectformat") == ["sha256"] else "sha1"
         view = harvest.after if after else harvest.before
         changes = repository.changes if after else {}
-        touched = {above for change in changes.values() for above in (change.path, *ancestors(change.path))}
+        touched = {change.path for change in changes.values()}
+        touched |= {above for home in set(map(parent, touched)) for above in (home, *ancestors(home))}
         odd = {change.path for name, change in changes.items() if not is_ordinary(harvest, name, change)}
 
         def lay(path: bytes, place: bytes) -> None:
