@@ -21,6 +21,8 @@ MESSAGES_WHEN_OFF = 3
 CUT = "[…] "
 _BREAK = "\n\n"
 _LONGEST_REQUEST = 48_000
+# What waits for a summary that never comes. Past this, the oldest is only in the full history.
+LONGEST_BACKLOG = 4_000_000
 
 
 class Recollection(Struct, frozen=True, kw_only=True):
@@ -69,7 +71,8 @@ def zones(past: Recollection, horizon: Horizon) -> Zones:
 def with_messages(past: Recollection, said: Sequence[str], horizon: Horizon) -> Recollection:
     messages = (*past.messages, *said)
     is_unused = not horizon.on and not past.condensed and not past.narrative
-    return replace(past, messages=messages[-MESSAGES_WHEN_OFF:] if is_unused else messages)
+    kept = 0 if is_unused else _fitting(messages, horizon.sharp + LONGEST_BACKLOG)
+    return replace(past, messages=messages[-max(kept, MESSAGES_WHEN_OFF) :])
 
 
 def wanted_summary(past: Recollection, horizon: Horizon) -> Request | None:

@@ -56,7 +56,8 @@ async def _fly_or_explain(queen: "Queen", flight: Flight) -> str:
         if is_disk_failure(error):
             raise
         refusal, receipt = queen.as_refusal(error), flight.receipt
-        receipt.error, receipt.hint = refusal.message, refusal.hint
+        receipt.error = "; ".join(filter(None, (receipt.error, refusal.message)))
+        receipt.hint = refusal.hint
         receipt.status = "failed" if receipt.contract else "skipped"
         return ""
 
@@ -82,7 +83,10 @@ async def _work(queen: "Queen", flight: Flight) -> str:
     briefing = replace(launcher.briefing(), prompt=flight.order.prompt, tools=host.tools())
     if flight.order.mission:
         briefing = queen.memory.brief(flight, briefing)
-        if findings := await _look_first(queen, flight, flight.order.mission):
+        if (findings := await _look_first(queen, flight, flight.order.mission)) is None:
+            receipt.status = "idle"
+            return ""
+        if findings:
             briefing = replace(briefing, prompt=f"{briefing.prompt}\n\nYour check found:\n{findings}")
     if flight.contract.bright != "command" and not flight.order.login:
         briefing = await gate.brief(briefing)
@@ -108,8 +112,8 @@ async def _work(queen: "Queen", flight: Flight) -> str:
     return flown.outcome.answer
 
 
-async def _look_first(queen: "Queen", flight: Flight, mission: Mission) -> str:
-    """A scheduled bee's `check` says, with no model, whether there is work: exit code 1 means none."""
+async def _look_first(queen: "Queen", flight: Flight, mission: Mission) -> str | None:
+    """A scheduled bee's `check` says, with no model, whether there is work: exit code 1 means None."""
     check = flight.clearance.bee.check
     if not check or mission.source != "schedule" or mission.id != flight.id:
         return ""
@@ -120,9 +124,8 @@ async def _look_first(queen: "Queen", flight: Flight, mission: Mission) -> str:
         )
     finally:
         await asyncio.to_thread(stage.close)
-    flight.unneeded = flown.ending.exit_code == 1 and not flown.ending.cut_short
-    if flight.unneeded:
-        raise Refusal("its check found nothing to do")
+    if flown.ending.exit_code == 1 and not flown.ending.cut_short:
+        return None
     if flown.ending.exit_code or flown.ending.cut_short:
         raise Refusal(f"its check failed: {flown.ending.cut_short or flown.errors[-LONGEST_ERROR:]}")
     return flown.outcome.answer

@@ -43,7 +43,6 @@ class Flight:
         self.objections: list[str] = []
         self.notices: dict[int, str] = {}
         self.resumption: str | None = None
-        self.unneeded = False
         self.asides: set[Flight] = set()
         self.stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.harvesting = asyncio.Lock()

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from ocomb.errors import Refusal
 from ocomb.hive.contract import in_seconds
@@ -26,7 +26,7 @@ from ocomb.text import count
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
-SCHEDULE = "schedule"
+SCHEDULE: Final = "schedule"
 MOST_COUNTED = 1000
 # As for cron, a clock that goes back by less is being corrected, and what has run does not run again.
 CORRECTION = 3 * 3600
@@ -64,7 +64,8 @@ class Heartbeat:
             self._prod.clear()
             pause: float = in_seconds(HiveSettings().heartbeat)
             try:
-                pause = in_seconds(self._queen.settings.hive().heartbeat)
+                with suppress(Refusal):  # The flight hole says what is wrong, on each receipt.
+                    pause = in_seconds(self._queen.settings.hive().heartbeat)
                 if not await self._queen.try_unlock():
                     await self.beat()
                     pause = min([pause, *(due - self._clock() for due in self.due_times().values())])
@@ -103,16 +104,15 @@ class Heartbeat:
             missed, why = runs, "the one before had not ended"
         else:
             missed, why = runs - 1, "the hive was not running"
-            missions.accept(bee, prompt, source=SCHEDULE, instigators=(SCHEDULE,))
+            try:
+                missions.accept(bee, prompt, source=SCHEDULE, instigators=(SCHEDULE,))
+            except Refusal as refusal:
+                missed, why = runs, refusal.message
+                self._queen.alert("report", f"{bee}'s schedule cannot run", why)
         self._set(bee, settings.schedule, due)
         if missed:
-            mission = Mission(
-                id=self._queen.history.new_id(),
-                bee=bee,
-                prompt=prompt,
-                source="schedule",
-                instigators=(SCHEDULE,),
-            )
+            id = self._queen.history.new_id()
+            mission = Mission(id=id, bee=bee, prompt=prompt, source=SCHEDULE, instigators=(SCHEDULE,))
             runs_missed = ("at least " if runs >= MOST_COUNTED else "") + count(missed, "scheduled run")
             await missions.pass_over(mission, "missed", f"{runs_missed} missed, for {why}")
 
@@ -121,8 +121,10 @@ class Heartbeat:
 
         A bee whose seal is broken keeps its schedule, and each run that it loses has a receipt.
         """
-        queen = self._queen
-        if (sealed_as := queen.settings.stamp()) == self._sealed_as:
+        queen, sealed_as = self._queen, object()
+        with suppress(Refusal):
+            sealed_as = queen.settings.stamp()
+        if sealed_as == self._sealed_as:
             return
         self._sealed_as, known = sealed_as, dict(queen.db.execute("SELECT bee, schedule FROM schedules"))
         self._scheduled = {}

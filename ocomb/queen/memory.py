@@ -75,21 +75,27 @@ class Memory:
         flight.notices = dict(
             self._db.execute("SELECT rowid, text FROM notices WHERE bee = ?", (flight.order.bee,))
         )
+        # A program would take our remarks for its input.
+        remarks = (
+            (*flight.notices.values(), flight.order.resumption) if flight.contract.bright != "command" else ()
+        )
         return replace(
             briefing,
             instructions="\n\n".join(filter(None, (briefing.instructions, *past.pins))),
             history=str(horizon.zones(past, flight.settings.horizon)),
             session=past.session if past.bright == flight.contract.bright else "",
-            prompt="\n\n".join([*flight.notices.values(), briefing.prompt]),
+            prompt="\n\n".join(filter(None, (*remarks, briefing.prompt))),
         )
 
     async def remember(self, flight: Flight, outcome: Outcome) -> None:
         mind, contract, mask = _mind(flight), flight.contract, self._queen.vault.mask
-        spoken = {contract.instigators[-1]: flight.order.prompt}, {contract.bee: outcome.answer}
-        said = [f"{speaker}: {mask(text)}" for turn in spoken for speaker, text in turn.items() if text]
+        turns = (contract.instigators[-1], flight.order.prompt), (contract.bee, outcome.answer)
+        past, said = self.recall(mind), [f"{speaker}: {mask(text)}" for speaker, text in turns if text]
+        if flight.order.resumption and said[0] in past.messages[-2:]:
+            del said[0]
         rows = [(str(mind), flight.id, time.time(), text) for text in said]
         self._db.executemany("INSERT INTO messages (mind, cycle, time, text) VALUES (?, ?, ?, ?)", rows)
-        past = horizon.with_messages(self.recall(mind), said, flight.settings.horizon)
+        past = horizon.with_messages(past, said, flight.settings.horizon)
         self.keep(mind, replace(past, bright=contract.bright, session=outcome.session))
         if not flight.receipt.error:
             self._db.executemany("DELETE FROM notices WHERE rowid = ?", [(key,) for key in flight.notices])

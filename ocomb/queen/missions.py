@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -18,11 +20,13 @@ from ocomb.queen.flight import Flight
 from ocomb.queen.order import Mission, Order
 from ocomb.queen.queue import Queue, State, Ticket
 from ocomb.queen.receipts import Receipt, Status
+from ocomb.queen.weather import VEILED
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
 LONGEST_PROMPT = 1 << 20
+PATIENCE = 2
 AMENDED = "The keeper has changed your mission. Your work is as you left it. The mission is now:"
 WOKEN = "You were put to sleep for a while. Your work is as you left it. Take up the same mission."
 
@@ -41,6 +45,8 @@ class Missions:
         self.queue = Queue(queen.db, queen.vault)
         self.engine = True
         self._queen = queen
+        # How often in a row the provider gave each bee nothing but a veil.
+        self._turned_away: Counter[str] = Counter()
         self._alarm: asyncio.TimerHandle | None = None
         queen.db.execute("CREATE TABLE IF NOT EXISTS pause (since REAL)")
 
@@ -81,6 +87,8 @@ class Missions:
         ticket.mission = replace(
             mission, prompt=prompt, priority=mission.priority if priority is None else priority
         )
+        if ticket.resumption and prompt != mission.prompt:
+            ticket.resumption = AMENDED
         self._queen.audit.append(
             "amendment", mission.id, prompt=prompt[:2000], priority=ticket.mission.priority
         )
@@ -96,9 +104,14 @@ class Missions:
             await flight.stop("the keeper cancelled its mission")
             await flight.ended.wait()
             return
-        if not ticket.cycle:
-            await self.pass_over(ticket.mission, "skipped", "the keeper cancelled it")
-        self.move(ticket, "cancelled")
+        if ticket.state == "cancelled":
+            return
+        ticket.state = "cancelled"  # It must not begin while its receipt is being signed.
+        try:
+            if not ticket.cycle:
+                await self.pass_over(ticket.mission, "skipped", "the keeper cancelled it")
+        finally:
+            self.move(ticket, "cancelled")
         waggle.dispose(self._queen, ticket.mission.id, "its mission was cancelled")
         self.dispatch()
 
@@ -124,14 +137,12 @@ class Missions:
         except Refusal:
             room = 1  # The flight hole will turn each away, with a receipt.
         prospects = {bee: self._prospect(bee) for bee in {t.mission.bee for t in (*flying, *queued)}}
-        ahead = {ticket.mission.bee: ticket.mission.id for ticket in flying}
+        ahead = {ticket.mission.bee: ticket.mission for ticket in flying}
+        # A request that is too large gets a 429 for ever, and must not keep the other bees asleep.
+        queued.sort(key=lambda t: (t.mission.source != "ask", self._turned_away[t.mission.bee] // PATIENCE))
         for ticket in queued:
             mission, prospect = ticket.mission, prospects[ticket.mission.bee]
-            rivals = (
-                id
-                for bee, id in ahead.items()
-                if bee == mission.bee or _overlap(prospects[bee].write, prospect.write)
-            )
+            rivals = (other.id for other in ahead.values() if _take_turns(mission, other, prospects))
             if self.paused:
                 ticket.waiting_for = "the hive is paused"
             elif prospect.obstacle and not (
@@ -143,12 +154,19 @@ class Missions:
                 ticket.waiting_for = (
                     f"its turn comes after {rival}" if rival else "" if room > 0 else "the hive is full"
                 )
-                ahead.setdefault(mission.bee, mission.id)
+                ahead.setdefault(mission.bee, mission)
             if not ticket.waiting_for:
                 room -= 1
                 self._begin(ticket)
         self._set_alarm(min(prospect.until for prospect in prospects.values()))
         self.queue.announce()
+
+    def sleep_if_spent(self, flight: Flight) -> None:
+        """A cycle that the day's budget cut short sleeps, unless the keeper is there to hear of it."""
+        mission = flight.order.mission
+        may_sleep = mission and mission.source != "ask" and not flight.stopped.done()
+        if may_sleep and self._prospect(flight.order.bee).spares_asks:
+            flight.resumption = WOKEN
 
     def conclude(self, flight: Flight, answer: str) -> None:
         """The cycle has its receipt."""
@@ -156,19 +174,15 @@ class Missions:
         if mission:
             ticket = self.queue.open[mission.id]
             ticket.tokens += receipt.usage.tokens
-            if (
-                receipt.status == "interrupted"
-                and not flight.stopped.done()
-                and self._sleeps_on_budget(mission)
-            ):
-                flight.resumption = WOKEN
-            if flight.resumption and receipt.status in ("interrupted", "skipped"):
-                ticket.resumption = flight.resumption
+            in_vain = flight.resumption == VEILED and not receipt.usage.tokens
+            self._turned_away[mission.bee] = self._turned_away[mission.bee] + 1 if in_vain else 0
+            if resumption := _resumption(flight, ticket.mission):
+                ticket.resumption = resumption
                 self.move(ticket, "queued")
             else:
                 waggle.answer(self._queen, flight, answer)
                 self.move(ticket, "ended")
-            if receipt.status in ("failed", "skipped") and mission.source != "ask" and not flight.unneeded:
+            if receipt.status in ("failed", "skipped") and mission.source != "ask":
                 self._queen.alert("report", f"{mission.bee}'s mission {receipt.status}", receipt.error)
         if not mission or mission.id not in self.queue.open:
             problem = "" if receipt.status == "done" else f"the cycle that sent it was {receipt.status}"
@@ -188,10 +202,8 @@ class Missions:
                 self.move(ticket, "queued")
                 continue
             self.move(ticket, "queued" if row.status == "skipped" else "ended")
-        for origin in {ticket.mission.origin for ticket in self.queue.tickets("unsent")} - {
-            *self.queue.open,
-            *self._queen.flights,
-        }:
+        senders = {ticket.mission.origin for ticket in self.queue.tickets("unsent")}
+        for origin in senders - {*self.queue.open, *self._queen.flights}:
             waggle.dispose(self._queen, origin, "the hive stopped while its sender was at work")
 
     def interrupt_as_needed(self) -> None:
@@ -201,7 +213,7 @@ class Missions:
                 continue
             if self.paused:
                 self._queen.tasks.start(flight.sleep("the hive was paused", WOKEN))
-            elif flight.order.mission and flight.order.mission.prompt != ticket.mission.prompt:
+            elif _is_amended(flight, ticket.mission):
                 self._queen.tasks.start(flight.sleep("its mission was amended", AMENDED))
 
     def obstacle(self, bee: str) -> str:
@@ -210,22 +222,23 @@ class Missions:
     def _begin(self, ticket: Ticket) -> None:
         queen, mission = self._queen, ticket.mission
         ticket.cycle = queen.history.new_id() if ticket.cycle else mission.id
-        self.move(ticket, "flying")
         order = Order(
             bee=mission.bee,
             instigators=mission.instigators,
-            prompt="\n\n".join(filter(None, (ticket.resumption, waggle.heading(mission), mission.prompt))),
+            prompt=waggle.as_told(mission),
             mission=mission,
+            resumption=ticket.resumption,
             path=mission.path,
             auth=mission.auth,
             without=mission.without,
             tokens=waggle.tokens_left(queen, mission),
         )
-        queen.begin(order, ticket.cycle)
-
-    def _sleeps_on_budget(self, mission: Mission) -> bool:
-        """The keeper's ask ends with the day's budget, since the keeper is there to hear of it."""
-        return mission.source != "ask" and self._prospect(mission.bee).spares_asks
+        try:
+            self.move(ticket, "flying")
+            queen.begin(order, ticket.cycle)
+        except Exception:
+            queen.needs_recovery = True  # Or it would stay flying with no cycle, and hold up the others.
+            raise
 
     def _prospect(self, bee: str) -> _Prospect:
         queen = self._queen
@@ -263,5 +276,20 @@ class Missions:
         return self._queen.vault.mask(prompt)
 
 
-def _overlap(ours: Sequence[str], theirs: Sequence[str]) -> bool:
-    return any(covers(one, other) or covers(other, one) for one in ours for other in theirs)
+def _resumption(flight: Flight, mission: Mission) -> str | None:
+    """What the bee is told on taking its mission up again, unless that is over."""
+    if _is_amended(flight, mission) and (flight.resumption or not flight.stopped.done()):
+        return AMENDED
+    return flight.resumption if flight.receipt.status in ("interrupted", "skipped") else None
+
+
+def _is_amended(flight: Flight, mission: Mission) -> bool:
+    return flight.order.mission is not None and flight.order.mission.prompt != mission.prompt
+
+
+def _take_turns(ours: Mission, theirs: Mission, prospects: Mapping[str, _Prospect]) -> bool:
+    """Two missions of one chain would each spend all that is left of its budget."""
+    if ours.bee == theirs.bee or (ours.chain and ours.chain == theirs.chain):
+        return True
+    paths = product(prospects[ours.bee].write, prospects[theirs.bee].write)
+    return any(covers(one, other) or covers(other, one) for one, other in paths)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -18,7 +19,8 @@ State = Literal["unsent", "held", "queued", "flying", "ended", "cancelled"]
 
 MOST_OPEN = 10_000
 _PURPOSE = "mission"
-_OPEN = "state NOT IN ('ended', 'cancelled')"
+_CLOSED = ("ended", "cancelled")
+_OPEN = f"state NOT IN {_CLOSED}"
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS missions (
     id TEXT UNIQUE, chain TEXT, sent INTEGER, body BLOB, signature BLOB,
@@ -61,30 +63,20 @@ class Queue:
 
     def save(self, ticket: Ticket) -> None:
         """On disk when this returns: an accepted mission is not lost, nor a begun one begun again."""
+        if ticket.state in _CLOSED:
+            self.open.pop(ticket.mission.id, None)
         mission, body = ticket.mission, msgspec.json.encode(ticket.mission)
-        fixed = (
-            mission.id,
-            mission.chain or mission.id,
-            mission.source in ("message", "delegation", "answer"),
-        )
-        row = (
-            body,
-            self._vault.sign(_PURPOSE, body),
-            ticket.state,
-            ticket.cycle,
-            ticket.resumption,
-            ticket.tokens,
-        )
+        is_sent = mission.source in ("message", "delegation", "answer")
+        progress = (ticket.state, ticket.cycle, ticket.resumption, ticket.tokens)
+        signature = self._vault.sign(_PURPOSE, _signed(body, progress))
         self._db.execute(
             "INSERT INTO missions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
             " SET (body, signature, state, cycle, resumption, tokens) = (?4, ?5, ?6, ?7, ?8, ?9)",
-            (*fixed, *row),
+            (mission.id, mission.chain or mission.id, is_sent, body, signature, *progress),
         )
         if ticket.state != "flying":  # Its cycle flushes that, just before the go.
             self._db.flush()
-        if ticket.state in ("ended", "cancelled"):
-            self.open.pop(mission.id, None)
-        else:
+        if ticket.state not in _CLOSED:
             self.open[mission.id] = ticket
         self.announce()
 
@@ -104,9 +96,7 @@ class Queue:
             found = tickets[-1:]
         else:
             found = [
-                t
-                for t in tickets
-                if prefix and prefix in (t.mission.id[: len(prefix)], t.cycle[: len(prefix)])
+                t for t in tickets if prefix and any(id.startswith(prefix) for id in (t.mission.id, t.cycle))
             ]
         if len(found) > 1:
             raise BadInput(f"more than one mission begins with {prefix}", "type more of the id")
@@ -129,9 +119,13 @@ class Queue:
         tickets = []
         columns = "id, CAST(body AS BLOB), CAST(signature AS BLOB), state, cycle, resumption, tokens"
         for key, body, signature, *progress in self._db.execute(f"SELECT {columns} FROM missions {clauses}"):
-            signed = self._vault.public_key.verify(_PURPOSE, body, signature)
+            signed = self._vault.public_key.verify(_PURPOSE, _signed(body, progress), signature)
             if signed and (mission := msgspec.json.decode(body, type=Mission)).id == key:
                 tickets.append(Ticket(mission, *progress))
             else:
                 logging.error("mission %s is not as it was signed, and will not fly", key)
         return tickets
+
+
+def _signed(body: bytes, progress: Sequence[object]) -> bytes:
+    return body + msgspec.json.encode(progress)

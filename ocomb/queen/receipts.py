@@ -13,7 +13,7 @@ from ocomb.propolis.cell.plan import Enforced
 from ocomb.propolis.honey import Change, Entry, Harvest
 from ocomb.queen.budgets import Usage
 
-Status = Literal["flying", "done", "held", "failed", "skipped", "missed", "interrupted"]
+Status = Literal["flying", "done", "held", "failed", "idle", "skipped", "missed", "interrupted"]
 Fate = Literal["none", "landed", "held", "rejected", "superseded", "undone"]
 
 # Past this many, the harvest's digest alone vouches for the files.

@@ -94,7 +94,7 @@ class CycleHost:
         if key not in items:
             raise NotFound("there is no such item")
         if items[key].kind == waggle.KIND:
-            return self._queen.missions.queue.open[key].mission.prompt
+            return self._queen.missions.queue.open[key].mission.text
         held, _ = await harvests.stored(self._queen.honey(), key)
         return await asyncio.to_thread(_readable_part, held, self._flight.contract.badges.read)
 

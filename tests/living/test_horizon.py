@@ -57,3 +57,11 @@ def test_no_zone_ever_passes_its_budget(turns):
         past, _ = compact(horizon.with_messages(past, [said], ON), lambda _, text=summary: text.strip())
         zones = horizon.zones(past, ON)
         assert all(len(getattr(zones, name)) <= getattr(ON, name) for name in zones.__struct_fields__)
+
+
+def test_what_waits_for_a_summary_that_never_comes_is_bounded():
+    past = Recollection(condensed=("gist",))
+    for number in range(100):
+        past = horizon.with_messages(past, [f"{number} " * 50_000], ON)
+    assert 0.9 < sum(map(len, past.messages)) / (horizon.LONGEST_BACKLOG + ON.sharp) <= 1
+    assert past.messages[-1].startswith("99 ")

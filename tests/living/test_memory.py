@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 from hives import KEY
-from scripted import Failure
+from scripted import Failure, shell
 
 
 @pytest.fixture
@@ -60,3 +60,13 @@ def test_heavy_standing_instructions_are_warned_of(hive):
     assert hive.json("bee", "memory", "mia")["warnings"] == []
     (hive.honey / "AGENTS.md").write_text("Be kind. " * 1500)
     assert "about 5,625 tokens" in hive.ocomb("bee", "memory", "mia", "--pin", "Be brief." * 1000).stderr
+
+
+def test_a_rejection_is_told_to_a_model_and_not_fed_to_a_program(hive, model):
+    hive.add_shell_bee("ada")
+    model.says(shell("touch .envrc"), "done")
+    for bee in ("mia", "ada"):
+        hive.ask(bee, "touch .envrc")
+        hive.ocomb("reject", "last", "--reason", "not there")
+        assert hive.ask(bee, "true").returncode == 0
+    assert "not there" in model.requests[-1].user_text

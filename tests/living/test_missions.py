@@ -3,6 +3,7 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import pytest
 from hives import until
 
 WAIT = "until [ -e ~/go ]; do sleep 0.05; done"
@@ -42,10 +43,13 @@ def test_a_mission_that_was_altered_does_not_fly(hive):
     hive.ocomb("queen", "pause")
     hive.assign("mia", "touch honest")
     hive.assign("mia", "touch asked")
+    hive.ocomb("queen", "cancel", hive.assign("mia", "touch cancelled"))
     hive.ocomb("awake", "stop")
+    sql(hive, "UPDATE missions SET state = 'queued'")
     sql(hive, "UPDATE missions SET body = replace(body, 'asked', 'forged')")
     hive.ocomb("queen", "resume")
-    assert [cycle["summary"] for cycle in hive.settle()] == ["touch honest"]
+    assert [cycle["summary"] for cycle in hive.settle()] == ["touch cancelled", "touch honest"]
+    assert not (hive.honey / "cancelled").exists()
 
 
 def test_overlapping_writers_take_turns_under_a_cap_and_run_never_waits(hive):
@@ -65,9 +69,10 @@ def test_overlapping_writers_take_turns_under_a_cap_and_run_never_waits(hive):
     assert (hive.receipt(mia)["status"], states(hive)[eve]) == ("interrupted", "flying")
 
 
+@pytest.mark.slow
 def test_a_working_bee_takes_in_an_amendment_and_a_pause_and_keeps_its_work(hive):
     hive.configure(heartbeat="1s")
-    hive.ocomb("bee", "add", "mia", "--bright", "command", "--command", "sh -c 'tail -n 1 | sh'")
+    hive.add_shell_bee("mia")
     mission = hive.assign("mia", f"echo first > work; {WAIT}")
     until(lambda: "+first" in hive.ocomb("diff", mission).stdout)
     hive.ocomb("queen", "amend", mission, f"grep -q second work || echo second >> work; {WAIT}")
@@ -80,8 +85,19 @@ def test_a_working_bee_takes_in_an_amendment_and_a_pause_and_keeps_its_work(hive
     assert ((hive.honey / "work").read_text(), hive.json("inbox")) == ("first\nsecond\n", [])
 
 
+def test_an_amendment_is_not_lost_when_the_cycle_ends_before_the_heartbeat(hive):
+    hive.configure(heartbeat="1h")
+    hive.add_shell_bee("mia")
+    mission = hive.assign("mia", f"touch old; {WAIT}")
+    hive.ocomb("queen", "amend", mission, "touch new")
+    release(hive, "mia")
+    hive.settle()
+    assert (hive.honey / "new").exists()
+
+
+@pytest.mark.slow
 def test_a_mission_sleeps_through_a_stop_of_the_hive_and_no_engine_keeps_it_home(hive):
-    hive.ocomb("bee", "add", "mia", "--bright", "command", "--command", "sh -c 'tail -n 1 | sh'")
+    hive.add_shell_bee("mia")
     mission = hive.assign("mia", f"echo step >> work; {WAIT}")
     until(lambda: "+step" in hive.ocomb("diff", mission).stdout)
     hive.ocomb("awake", "start", "--no-engine")
@@ -108,14 +124,26 @@ def test_downtime_gives_one_catch_up_run_and_a_receipt_for_the_rest(hive):
     assert hive.json("queen", "status")["next_runs"]["mia"] == due - 1800
 
 
+@pytest.mark.slow
+def test_no_broken_schedule_or_seal_silences_the_heartbeat(hive):
+    hive.add_shell_bee("ada", "--schedule", "every 1s", "--mission", " ")
+    hive.add_shell_bee("mia", "--schedule", "every 1s", "--mission", "touch ran")
+    until((hive.honey / "ran").exists)
+    assert "the message is empty" in hive.receipt(hive.json("log", "--bee", "ada")[0]["id"])["error"]
+    with (hive.root / "hive.toml").open("a") as settings:
+        settings.write("# altered\n")
+    until(lambda: [cycle["status"] for cycle in hive.json("log", "--bee", "mia")].count("skipped") >= 2)
+
+
 def test_a_check_decides_without_a_model_whether_the_bee_wakes(hive, model):
     hive.use_model(model)
     hive.ocomb(
         *("bee", "add", "mia", "--bright", "openai", "--model", "m", "--mission", "Mend it."),
         *("--schedule", "every 1s", "--check", "cat trouble"),
     )
-    until(lambda: [cycle["status"] for cycle in hive.json("log")].count("skipped") >= 2)
+    until(lambda: [cycle["status"] for cycle in hive.json("log")].count("idle") >= 2)
     assert model.requests == []
+    assert {cycle["status"] for cycle in hive.json("guard", "digest")["troubled"]} <= {"missed"}
     (hive.honey / "trouble").write_text("the roof leaks")
     assert "the roof leaks" in until(lambda: model.requests)[0].user_text
 
@@ -144,6 +172,7 @@ async def test_an_idle_day_calls_no_model(hive, model):
     assert len(model.requests) == 1
 
 
+@pytest.mark.slow
 def test_the_queen_routes_by_capability_then_proficiency_then_cost(hive, model):
     hive.use_model(model)
     hive.ocomb("queen", "pause")
@@ -163,6 +192,7 @@ def test_the_queen_routes_by_capability_then_proficiency_then_cost(hive, model):
     )
 
 
+@pytest.mark.slow
 def test_a_scheduled_swarmlet_is_sealed_listed_and_stopped(hive, tmp_path):
     (tmp_path / "tick.py").write_text("import swarmlet; open('ticks', 'a').write(swarmlet.mission())")
     hive.ocomb("swarmlet", "spawn", tmp_path / "tick.py", "x", "--schedule", "every 1s")

@@ -11,10 +11,15 @@ WIDENING = [
     ["guard", "enforce", "off"],
     ["guard", "rules", "remove", "1"],
     ["queen", "passphrase", "--remove"],
+    ["queen", "amend", "last", "other words"],
+    ["hive", "export", "../archive"],
 ]
 
 
 def test_the_passphrase_guards_all_that_widens_rights_or_lands_held_work(hive):
+    hive.add_shell_bee("zoe")
+    hive.ocomb("queen", "pause")
+    hive.assign("zoe", "true", "--auth", "policy")
     hive.ocomb("queen", "passphrase", input=WORDS)
     hive.sh("touch .envrc")
     (hive.root / "bees/ada.toml").write_text('bright = "ollama"\n')

@@ -28,6 +28,7 @@ def test_a_bee_sleeps_under_a_veiled_sun_and_resumes_with_its_work(hive, model):
     assert any("The sun was veiled" in request.user_text for request in model.requests)
 
 
+@pytest.mark.slow
 def test_a_bad_key_pauses_its_bees_and_is_reported_once(hive, model):
     model.says(Failure(401), Failure(401))
     hive.assign("mia", "a job")
@@ -50,3 +51,12 @@ def test_a_mission_sleeps_when_the_days_budget_is_spent(hive, model):
     hive.ocomb("queen", "resume")
     hive.settle()
     assert (hive.honey / "mia").read_text() == "one\ntwo\n"
+
+
+@pytest.mark.slow
+def test_a_mission_that_is_always_turned_away_does_not_starve_the_others(hive, model):
+    hive.configure(concurrency=1)
+    model.says(*[Failure(429)] * 50, to="HUGE")
+    huge, small = hive.assign("mia", "a HUGE job"), hive.assign("ada", "a small job")
+    until(lambda: [mission["id"] for mission in hive.json("queen", "missions")] == [huge], 120)
+    assert hive.receipt(small)["status"] == "done"

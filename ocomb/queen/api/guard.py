@@ -252,7 +252,8 @@ async def digest(queen: Queen, days: int) -> Digest:
         raise BadInput(f"a digest goes back {KEPT_DAYS - 1} days at most", "for older cycles: ocomb log")
     await queen.try_unlock()
     since = time.mktime((date.today() - timedelta(days)).timetuple())
-    cycles = list(takewhile(lambda cycle: cycle.started >= since, _backwards(queen)))
+    lately = takewhile(lambda cycle: cycle.started >= since, _backwards(queen))
+    cycles = [cycle for cycle in lately if cycle.status != "idle"]
     spent: dict[str, Usage] = {}
     for each in queen.budgets.spending(days + 1):
         spent[each.bee] = spent.get(each.bee, Usage()) + each.usage

@@ -19,6 +19,7 @@ from ocomb.queen.routing import route
 Priority = Annotated[int, Meta(ge=-1000, le=1000)]
 LONGEST_SHOWN = 2000
 MOST_LISTED = 1000
+_LOOSER = ("policy", "hub")
 
 
 class AskOptions(Table, frozen=True, kw_only=True):
@@ -76,7 +77,7 @@ async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
 
     `without` names capabilities to switch off this once, and `path` is a PATH in which to find the bright.
     """
-    await queen.unlocked(widening=options.auth in ("policy", "hub"))
+    await queen.unlocked(widening=options.auth in _LOOSER)
     if queen.missions.paused:
         raise Conflict("the hive is paused", "ocomb queen resume")
     details = {"auth": options.auth, "without": options.without, "path": options.path}
@@ -86,7 +87,7 @@ async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
 @operation("Queen1")
 async def assign(queen: Queen, mission: str, options: AssignOptions) -> MissionReport:
     """Queue a mission. With no `bee`, the queen picks one that has the capabilities in `needs`."""
-    await queen.unlocked(widening=options.auth in ("policy", "hub"))
+    await queen.unlocked(widening=options.auth in _LOOSER)
     bee = options.bee or await route(queen, options.needs)
     return _report(
         queen.missions.accept(bee, mission, source="assign", priority=options.priority, auth=options.auth)
@@ -108,7 +109,9 @@ async def missions(queen: Queen, ended: bool) -> list[MissionReport]:
 async def amend(queen: Queen, id: str, amendment: Amendment) -> MissionReport:
     """Change a mission's words or priority. A working bee takes new words in at the next heartbeat."""
     await queen.unlocked()
-    queen.missions.amend(ticket := queen.missions.queue.find(id), amendment.prompt, amendment.priority)
+    ticket = queen.missions.queue.find(id)
+    await queen.unlocked(widening=ticket.mission.auth in _LOOSER)
+    queen.missions.amend(ticket, amendment.prompt, amendment.priority)
     return _report(ticket)
 
 
@@ -179,8 +182,9 @@ async def taint(queen: Queen) -> list[Tainted]:
     found = []
     for item in (item for item in queen.inbox.items() if item.details.get("tainted")):
         ticket = queen.missions.queue.open.get(item.id) if item.kind == waggle.KIND else None
-        text, mark, evidence = (ticket.mission.prompt if ticket else "").partition(waggle.EVIDENCE)
-        found.append(Tainted(item, text, evidence if mark else ""))
+        found.append(
+            Tainted(item, ticket.mission.prompt, ticket.mission.evidence) if ticket else Tainted(item, "", "")
+        )
     return found
 
 
