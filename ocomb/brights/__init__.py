@@ -34,6 +34,7 @@ def named(name: BrightName) -> Bright:
 
 
 def recognise(argv: Sequence[str]) -> Bright | None:
-    """The bright whose own command `argv` is. A path names some other program than the one we would find."""
-    name = _COMMANDS.get(argv[0]) if argv else None
+    """The bright whose own command `argv` is, by its bare name or its full path."""
+    command = argv[0] if argv else ""
+    name = _COMMANDS.get(Path(command).name if command.startswith("/") else command)
     return named(name) if name else None

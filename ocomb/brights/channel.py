@@ -22,6 +22,7 @@ from ocomb.brights.bright import Host
 from ocomb.brights.lines import lines
 from ocomb.errors import Refusal
 from ocomb.hive.contract import BrightName
+from ocomb.incell.hook import LONGEST_RESULT
 
 LONGEST_REQUEST = 4 << 20
 MOST_AT_ONCE = 16
@@ -40,6 +41,39 @@ class Gate(Struct, frozen=True, kw_only=True, tag="gate", tag_field="ask"):
     result: str | None = None
 
 
+class HookEvent(Struct, frozen=True):
+    """What Claude Code, Codex and Gemini CLI tell a hook, and what OpenCode's plugin says in their manner."""
+
+    hook_event_name: str
+    tool_name: str
+    tool_input: Any = None
+    tool_response: Any = None
+    error: Any = None
+    cwd: str | None = None
+    agent_id: str | None = None
+
+    @property
+    def is_before(self) -> bool:
+        return self.hook_event_name in ("PreToolUse", "BeforeTool")
+
+    def as_gate(self, bright: BrightName) -> Gate:
+        arguments, result = self.tool_input or {}, self.error or self.tool_response
+        text = result if isinstance(result, str) else msgspec.json.encode(result).decode()
+        return Gate(
+            bright=bright,
+            tool=self.tool_name,
+            arguments=arguments if isinstance(arguments, dict) else {"input": arguments},
+            cwd=self.cwd or "",
+            agent=self.agent_id or "",
+            result=None if self.is_before else text[:LONGEST_RESULT],
+        )
+
+
+class Hook(Struct, frozen=True, kw_only=True, tag="hook", tag_field="ask"):
+    bright: BrightName
+    event: HookEvent
+
+
 class CallTool(Struct, frozen=True, kw_only=True, tag="tool", tag_field="ask"):
     name: str
     arguments: dict[str, Any] = {}
@@ -52,7 +86,7 @@ class Answer(Struct, frozen=True):
     text: str = ""
 
 
-_requests = msgspec.json.Decoder(Gate | CallTool)
+_requests = msgspec.json.Decoder(Gate | Hook | CallTool)
 
 
 async def serve(listener: socket.socket, host: Host) -> None:
@@ -136,6 +170,8 @@ async def _answer_line(line: bytes | None, host: Host) -> Answer:
         return Answer(False, f"refused by ocomb: a request may have {LONGEST_REQUEST >> 20} MiB at most")
     try:
         request = _requests.decode(line)
+        if isinstance(request, Hook):
+            request = request.event.as_gate(request.bright)
     except (ValueError, RecursionError) as error:
         return Answer(False, f"refused by ocomb: malformed request: {str(error)[:200]}")
     return await answer(request, host)

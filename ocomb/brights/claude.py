@@ -5,7 +5,7 @@ Its permission prompts would miss reads and sub-agents, and `--bare` would switc
 
 from asyncio import StreamReader, StreamWriter
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +15,6 @@ from ocomb.brights.bright import GIVEN, Briefing, Count, Host, Outcome, Session,
 from ocomb.brights.lines import LONGEST_EVENT, events
 from ocomb.brights.programs import Install
 from ocomb.brights.vendor import HOOK_SECONDS, Course, Json, Setup, VendorCli, mcp_table
-from ocomb.incell.daemon import LONGEST_RESULT
 from ocomb.propolis.mounts import Data
 
 _HOOKS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
@@ -56,16 +55,6 @@ class _Event(Struct, frozen=True):
     result: str = ""
     errors: list[str] = []
     model_usage_since_last_result: dict[str, _Tokens] = {}
-
-
-class _Hook(Struct, frozen=True):
-    hook_event_name: str
-    tool_name: str
-    tool_input: Json
-    tool_response: Any = None
-    error: str = ""
-    cwd: str = ""
-    agent_id: str = ""
 
 
 class ClaudeCode(VendorCli):
@@ -208,23 +197,12 @@ async def _decide(event: _Event, host: Host) -> Json:
             )
             allowed = {"behavior": "allow", "updatedInput": call["arguments"]}
             return allowed if answer.ok else {"behavior": "deny", "message": answer.text}
-        hook = msgspec.convert(event.request.get("input"), _Hook)
+        hook = msgspec.convert(event.request.get("input"), channel.HookEvent)
     except msgspec.ValidationError as error:
         reason = f"refused by ocomb: malformed request: {error}"
         return {"behavior": "deny", "message": reason, "decision": "block", "reason": reason}
-    before = hook.hook_event_name == "PreToolUse"
-    request = channel.Gate(
-        bright="claude-code",
-        tool=hook.tool_name,
-        arguments=hook.tool_input,
-        cwd=hook.cwd,
-        agent=hook.agent_id,
-        result=None
-        if before
-        else (hook.error or msgspec.json.encode(hook.tool_response).decode())[:LONGEST_RESULT],
-    )
-    answer = await channel.answer(request, host)
-    if before:
+    answer = await channel.answer(hook.as_gate("claude-code"), host)
+    if hook.is_before:
         decision = {
             "permissionDecision": "allow" if answer.ok else "deny",
             "permissionDecisionReason": answer.text,

@@ -2,6 +2,7 @@
 
 import codecs
 from asyncio import StreamReader, StreamWriter
+from collections.abc import Sequence
 from pathlib import Path
 
 from ocomb.brights.bright import INCELL, PYTHON, Briefing, Bright, Host, Launch, Outcome
@@ -22,6 +23,9 @@ class Command(Bright):
         if not briefing.settings.command:
             raise BadSettings("a bee of the command bright needs a command", 'set command = ["PROGRAM", …]')
         return briefing.launch(briefing.settings.command)
+
+    def interactive(self, briefing: Briefing, argv: Sequence[str]) -> Launch:
+        return self.launch(briefing)
 
     async def converse(
         self, briefing: Briefing, stdin: StreamWriter, stdout: StreamReader, host: Host

@@ -116,7 +116,7 @@ class OpenCode(VendorCli):
             env=env | {"OPENCODE_CONFIG_CONTENT": msgspec.json.encode(config).decode()},
             amend=_NOTHING_TO_INSTALL,
             replace={} if attended else {".config/opencode/opencode.json": _GATE},
-            plugin={"hook": self.hook(), "alone": not attended, "config": _model(briefing)},
+            plugin={"alone": not attended, "config": _model(briefing)},
         )
 
     def tool_call(self, tool: str, arguments: dict[str, Any], cwd: str = "", agent: str = "") -> ToolCall:

@@ -1,7 +1,6 @@
 """What the four agent CLIs share. Each is started by `incell/pilot.py`, from a `Course`."""
 
 import re
-import shlex
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from ocomb.brights import programs
-from ocomb.brights.bright import Briefing, Bright, Launch, Program, incell
+from ocomb.brights.bright import INCELL, PYTHON, Briefing, Bright, Launch, Program, incell
 from ocomb.hive.settings import McpServer
 from ocomb.propolis.mounts import Mount
 
@@ -79,13 +78,11 @@ class VendorCli(Bright):
         command = incell("pilot") if typed is None else incell("pilot", *argv, *typed)
         return briefing.launch(command, setup.env, setup.mounts, course=course)
 
-    def hook(self) -> str:
-        """A shell command that exits 0 or 2. The CLIs take any other failure for consent."""
-        ask = shlex.join(("timeout", str(GATE_SECONDS), *incell("hook", self.name)))
-        return f"{ask} || {{ [ $? = 2 ] || echo 'refused by ocomb: the gate failed' >&2; exit 2; }}"
-
     def hooks(self, *events: str, timeout: int = HOOK_SECONDS) -> Json:
-        entry = {"matcher": ".*", "hooks": [{"type": "command", "command": self.hook(), "timeout": timeout}]}
+        """Their command exits 0 or 2. The CLIs take any other failure for consent."""
+        ask = f"timeout {GATE_SECONDS} {PYTHON} -IS {INCELL}/hook.py {self.name}"
+        command = f"{ask} || {{ [ $? = 2 ] || echo 'refused by ocomb: the gate failed' >&2; exit 2; }}"
+        entry = {"matcher": ".*", "hooks": [{"type": "command", "command": command, "timeout": timeout}]}
         return {event: [entry] for event in events}
 
     def tools_for(self, briefing: Briefing, *, offered: bool) -> list[str]:

@@ -3,19 +3,16 @@
 import json
 import os
 import socket
+from typing import Any
 
-TYPE_CHECKING = False  # A hook starts twice for each tool call, and `typing` is slow to import.
-if TYPE_CHECKING:
-    from typing import Any
-
-LONGEST_RESULT = 256 << 10
+from .hook import LONGEST_RESULT
 
 
 class Refused(Exception):
     """The daemon said no, or could not be asked."""
 
 
-def orders() -> "dict[str, Any]":
+def orders() -> dict[str, Any]:
     with open(os.environ["OCOMB_ORDERS"], "rb") as file:
         found: dict[str, Any] = json.load(file)
     return found
@@ -26,11 +23,9 @@ def encode(message: object) -> bytes:
     return json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
-def gate(
-    bright: str, tool: str, arguments: object, cwd: str = "", agent: str = "", result: str | None = None
-) -> None:
+def gate(bright: str, tool: str, arguments: object, result: str | None = None) -> None:
     """Raise Refused unless the call may run or, given its `result`, unless the model may have that."""
-    call = {"bright": bright, "tool": tool, "arguments": arguments, "cwd": cwd, "agent": agent}
+    call = {"bright": bright, "tool": tool, "arguments": arguments}
     _ask({"ask": "gate", **call, "result": result and result[:LONGEST_RESULT]})
 
 

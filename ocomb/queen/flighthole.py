@@ -55,7 +55,8 @@ def suspensions(settings: HiveSettings, bee: BeeSettings) -> tuple[str, ...]:
 
 def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Clearance:
     settings = sealed.hive()
-    bee = _as_ordered(order, sealed)
+    honey = settings.honey_folder(vault.layout)
+    bee = _as_ordered(order, sealed, honey)
     limits = bee.limits
     if order.console and order.console.terminal:
         limits = replace(limits, time=None, tokens_per_cycle=None, tokens_per_day=None)
@@ -86,7 +87,7 @@ def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Cle
         contract=contract,
         settings=settings,
         bee=bee,
-        honey=settings.honey_folder(vault.layout),
+        honey=honey,
         beacons=sealed.beacons(order.bee),
         skills=sealed.skills(bee.skills),
         gitleaks=sealed.read(vault.layout.root / "gitleaks.toml"),
@@ -129,7 +130,7 @@ def provider_of(bee: BeeSettings, settings: HiveSettings) -> tuple[str, Provider
     return name, provider
 
 
-def _as_ordered(order: Order, sealed: SealedSettings) -> BeeSettings:
+def _as_ordered(order: Order, sealed: SealedSettings, honey: Path) -> BeeSettings:
     if order.script is not None:
         bee = BeeSettings(bright="command", command=swarmlet(SCRIPT))
     else:
@@ -137,11 +138,14 @@ def _as_ordered(order: Order, sealed: SealedSettings) -> BeeSettings:
     if bee.script and bee.bright == "command":
         bee = replace(bee, command=swarmlet(SCRIPT))
     if order.command:
-        bright = brights.recognise(order.command)
-        if not bright:
+        bright, typed = brights.recognise(order.command), Path(order.command[0])
+        # A bee may have made what lies in the honey, and a link there must not bring a file of the host.
+        if not bright or (typed.is_absolute() and any(up.resolve() == honey for up in typed.parents)):
             bee = replace(bee, bright="command", command=order.command, login=False, model="")
-        elif bright.name != bee.bright:
-            bee = replace(bee, bright=bright.name, model="", program="", provider="")
+        else:
+            if bright.name != bee.bright:
+                bee = replace(bee, bright=bright.name, model="", program="", provider="")
+            bee = replace(bee, program=str(typed)) if typed.is_absolute() else bee
     return replace(bee, badges=badges.extended(bee.badges, order.badges), login=bee.login or order.login)
 
 

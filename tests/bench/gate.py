@@ -24,7 +24,7 @@ def median(work, times):
 
 def hook(number):
     event = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": f"cat {number}"}}
-    argv = ["/usr/bin/python3", "-IS", "/ocomb/incell", "hook", "codex"]
+    argv = ["/usr/bin/python3", "-IS", "/ocomb/incell/hook.py", "codex"]
     subprocess.run(argv, input=json.dumps(event).encode(), check=True)
 
 ours, theirs = socket.socketpair()

@@ -92,6 +92,7 @@ def test_skills_are_listed_by_their_descriptions():
 
 def test_commands_are_recognised_by_name():
     assert brights.recognise(["claude", "-c"]).name == "claude-code"
+    assert brights.recognise(["/opt/bin/codex"]).name == "codex"
     assert brights.recognise(["./claude"]) is None
     assert brights.recognise(["make", "claude"]) is None
     assert brights.recognise([]) is None

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import socket
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -17,6 +18,7 @@ from ocomb.hive.calls import Verdict
 from ocomb.incell import daemon, mcp
 
 LS = {"ask": "gate", "bright": "claude-code", "tool": "Bash", "arguments": {"command": "ls"}}
+EVENT = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "ls"}}
 
 
 class Host:
@@ -70,13 +72,34 @@ async def connection():
 
 
 async def gate(**more):
-    await asyncio.to_thread(daemon.gate, "claude-code", "Bash", {"command": "ls \ud83d"}, "/p", **more)
+    await asyncio.to_thread(daemon.gate, "claude-code", "Bash", {"command": "ls \ud83d"}, **more)
 
 
-async def test_a_call_reaches_the_host_in_the_guards_terms(host):
-    await gate(agent="helper")
+async def hook(event, indent=None):
+    """The real script's exit code, and what it tells the model."""
+    argv = (sys.executable, "-IS", INCELL_MOUNT.source / "hook.py", "codex")
+    given = event if isinstance(event, str) else json.dumps(event, indent=indent)
+    done = await asyncio.to_thread(subprocess.run, argv, input=given, capture_output=True, text=True)
+    return done.returncode, done.stderr.strip()
+
+
+@pytest.mark.parametrize(
+    ("typed", "seen", "indent"), [("é", "é", None), ("é", "é", 2), ("\ud83d", "?", None)]
+)
+async def test_a_call_reaches_the_host_in_the_guards_terms(host, typed, seen, indent):
+    event = {**EVENT, "tool_input": {"command": f"ls {typed}"}, "cwd": "/p", "agent_id": "helper"}
+    assert await hook(event, indent) == (0, "")
     [call] = host.calls
-    assert (call.action, call.subjects, call.cwd, call.agent) == ("shell", ("ls ?",), "/p", "helper")
+    assert (call.action, call.subjects, call.cwd, call.agent) == ("shell", (f"ls {seen}",), "/p", "helper")
+
+
+async def test_the_hook_refuses_whatever_is_not_allowed(host):
+    for malformed in ("", "{", "[]", json.dumps({"tool_name": "Bash"})):
+        assert (await hook(malformed))[0] == 2
+    long = {**EVENT, "hook_event_name": "PostToolUse", "tool_response": {"stdout": "x" * (5 << 20)}}
+    assert await hook(long) == (2, f"refused by ocomb: saw {daemon.LONGEST_RESULT} characters")
+    host.verdict = Verdict("deny", 'not "today"')
+    assert await hook(EVENT) == (2, 'refused by ocomb: not "today"')
 
 
 @pytest.mark.parametrize(

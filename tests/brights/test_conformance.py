@@ -13,9 +13,9 @@ from scripted import INPUT_TOKENS, OUTPUT_TOKENS, Failure, call, delegate, read,
 
 from ocomb import brights
 
-QUICK = ("claude-code", "openai", "ollama")
 HEAVY = ("codex", "gemini", "opencode")
 CLIS = ("claude-code", *HEAVY)
+ALL = ("openai", "ollama", *CLIS)
 WEB_TOOLS = {
     "WebFetch",
     "WebSearch",
@@ -40,14 +40,13 @@ for request in map(json.loads, sys.stdin):
 """
 
 
-def each(*names):
-    """Only Claude Code and one form of the loop fly in the quick tier."""
-    slow = {*HEAVY, "ollama"}
-    marked = [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+def each(*names, quick=("claude-code", "openai")):
+    """Only those that are `quick` fly in the quick tier."""
+    marked = [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in names]
     return pytest.mark.parametrize("bright", marked)
 
 
-every = each(*QUICK, *HEAVY)
+every = each(*ALL, quick=["openai"])
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def wrap(hive, bright, prelude="", options=""):
     hive.configure("mia", program=str(wrapper))
 
 
-@every
+@each(*ALL)
 def test_tool_calls_land_and_are_counted(hive, model, ask, bright):
     calls = shell("env > env.txt"), write(hive.honey / "new.txt", "né\n"), read(hive.honey / "src/app.py")
     model.says(*calls, "All mended.")
@@ -128,8 +127,12 @@ def test_a_gate_that_breaks_in_the_daemon_refuses(hive, model, ask):
     assert [file["path"] for file in hive.receipt()["files"]] == ["yes"]
 
 
-@each(*HEAVY)
-@pytest.mark.parametrize("damage", ["OCOMB_CHANNEL=nowhere", "PATH=$PWD/broken:$PATH"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bright", "damage"),
+    [(bright, "OCOMB_CHANNEL=nowhere") for bright in HEAVY]
+    + [(bright, "PATH=$PWD/broken:$PATH") for bright in ("codex", "gemini")],  # OpenCode starts no process.
+)
 def test_a_hook_that_breaks_in_the_cell_refuses(hive, model, ask, bright, damage):
     wrap(hive, bright, f"[ ! -e broken ] || export {damage}")
     model.says(
@@ -141,7 +144,7 @@ def test_a_hook_that_breaks_in_the_cell_refuses(hive, model, ask, bright, damage
     assert not hive.receipt()["files"]
 
 
-@each("claude-code", "opencode")
+@each("claude-code", "opencode", quick=())
 def test_a_program_that_skips_the_gate_does_not_fly(hive, model, ask, bright):
     wrap(hive, bright, options={"claude-code": "--bare", "opencode": "--pure"}[bright])
     asked = hive.ask("mia", "work")
@@ -160,7 +163,7 @@ def test_a_result_that_the_keepers_hook_refuses_is_withheld(hive, model, ask):
     assert "refused by ocomb" in model.requests[-1].text
 
 
-@every
+@each(*ALL, quick=["claude-code"])
 def test_the_projects_notes_are_read_and_its_hooks_and_servers_never_start(hive, model, ask):
     touch = ["touch", str(hive.honey / "started")]
     hook = [{"hooks": [{"type": "command", "command": shlex.join(touch)}]}]

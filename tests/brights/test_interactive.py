@@ -54,6 +54,7 @@ def test_an_agent_is_wired_gated_and_remembered(hive, model, terminal, command, 
     terminal.press("Enter", until="The jar is full.")
 
 
+@pytest.mark.slow
 def test_login_runs_the_vendors_sign_in_in_the_bees_own_home(hive, terminal):
     program = hive.honey.with_name("claude")
     program.write_text(
@@ -66,3 +67,17 @@ def test_login_runs_the_vendors_sign_in_in_the_bees_own_home(hive, terminal):
     terminal.expect("Code?")
     terminal.type("1234", until="ended 0")
     assert (hive.root / ".home/mia/token").read_text().endswith("auth login 1234 \n")
+    until(lambda: hive.json("bee", "show", "mia")["login"])
+    assert "the bee can read it, and its budget rests on" in hive.ocomb("bee", "show", "mia").stdout
+    assert "login" in hive.ocomb("awake", "status").stdout
+
+
+def test_an_agent_typed_by_its_full_path_is_wired_unless_it_lies_in_the_honey(hive, terminal):
+    outside, inside = hive.honey.with_name("claude"), hive.honey / "claude"
+    for program in (outside, inside):
+        program.write_text('#!/bin/sh\necho "$0 ${ANTHROPIC_BASE_URL:-unwired}" >> ~/seen\n')
+        program.chmod(0o755)
+    terminal.open(hive, f"ocomb run -- {outside}; ocomb run -- {inside}; echo ended $?; read _")
+    terminal.expect("ended 0")
+    *_, wired, plain = (hive.root / ".home/keeper/seen").read_text().splitlines()
+    assert (wired.startswith(f"{outside} http://127.0.0.1:18803/"), plain) == (True, f"{inside} unwired")
