@@ -21,7 +21,8 @@ def text_files():
     for folder, folders, names in os.walk("."):
         folders[:] = sorted(name for name in folders if name not in SKIPPED and not name.startswith("."))
         for path in sorted(Path(folder, name) for name in names):
-            if path != MAP and path.is_file() and not path.is_symlink() and path.stat().st_size < LARGEST:
+            is_plain = os.access(path, os.R_OK) and path.is_file() and not path.is_symlink()
+            if is_plain and path != MAP and path.stat().st_size < LARGEST:
                 content = path.read_bytes()
                 if b"\0" not in content:
                     yield path, content.decode(errors="replace").splitlines()

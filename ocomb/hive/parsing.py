@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,7 +16,7 @@ from ocomb.hive import hosts
 from ocomb.hive.badges import check_path
 from ocomb.hive.layout import check_name
 from ocomb.hive.schedule import check_schedule
-from ocomb.hive.settings import BeeSettings, HiveSettings
+from ocomb.hive.settings import PROVIDERS, BeeSettings, HiveSettings
 
 MAX_BYTES = 256 * 1024
 ENCLOSURE_ALIASES = {"bac": "bwrap", "conteneur": "podman", "cli": "none"}
@@ -48,11 +49,13 @@ def _parse(content: bytes, path: Path, kind: type[Settings]) -> Settings:
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = place[1] if place else len(text.splitlines())
-        raise BadSettings(f"{path}:{line}: this is not valid TOML: {error}", "mend that line") from None
+        raise _not_toml(text, path, error) from None
     if alias := ENCLOSURE_ALIASES.get(str(table.get("enclosure"))):
         table["enclosure"] = alias
+    if isinstance(providers := table.get("providers"), dict):
+        for name, built_in in PROVIDERS.items():
+            if isinstance(providers.get(name), dict):
+                providers[name].setdefault("api", built_in.api)
     try:
         settings = msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
@@ -65,6 +68,16 @@ def _parse(content: bytes, path: Path, kind: type[Settings]) -> Settings:
     raise BadSettings(f"{path}:{_line_of(text, keys)}: {message}", hint)
 
 
+def _not_toml(text: str, path: Path, error: tomllib.TOMLDecodeError) -> BadSettings:
+    line, hint = len(text.splitlines()), "mend that line"
+    if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+        line = int(place[1])
+        # Text pasted from a page has quotes and spaces that only look right.
+        if not (found := text.split("\n")[line - 1][int(place[2]) - 1 :][:1]).isascii():
+            hint = f"retype the {unicodedata.name(found, 'character').lower()} there in plain ASCII"
+    return BadSettings(f"{path}:{line}: this is not valid TOML: {error}", hint)
+
+
 def _misshapen(value: Any, shape: inspect.Type, keys: Keys) -> Iterator[Fault]:
     """msgspec's own message has neither the line nor the valid choices."""
     if isinstance(shape, inspect.DictType) and isinstance(value, dict):
@@ -72,6 +85,8 @@ def _misshapen(value: Any, shape: inspect.Type, keys: Keys) -> Iterator[Fault]:
             yield from _misshapen(item, shape.value_type, (*keys, key))
     elif isinstance(shape, inspect.StructType) and isinstance(value, dict):
         fields = {field.name: field for field in shape.fields}
+        if not keys and isinstance(version := value.get("version"), int) and version > 1:
+            yield ("version",), f"format version {version} is newer than this ocomb", "upgrade ocomb"
         for key in value:
             if key not in fields:
                 yield (*keys, key), f"unknown key {'.'.join((*keys, key))!r}", _nearest(key, list(fields))
@@ -83,8 +98,6 @@ def _misshapen(value: Any, shape: inspect.Type, keys: Keys) -> Iterator[Fault]:
                     yield from _misshapen(value[key], fields[key].type, (*keys, key))
             elif fields[key].required:
                 yield keys, f"{'.'.join((*keys, key))} is missing", f"add {key} = {_wanted(fields[key].type)}"
-    elif keys == ("version",):
-        yield keys, f"format version {value!r} is not one that this ocomb reads", "upgrade ocomb"
     else:
         yield keys, f"{'.'.join(keys)} cannot be {value!r}", f"write {_wanted(shape)}"
 
@@ -96,7 +109,7 @@ def _wanted(shape: inspect.Type) -> str:
         case inspect.Metadata(extra_json_schema={"description": str(description)}):
             return description
         case inspect.LiteralType():
-            return "one of " + ", ".join(f'"{choice}"' for choice in shape.values)
+            return " or ".join(msgspec.json.encode(choice).decode() for choice in shape.values)
         case inspect.VarTupleType():
             return 'a list such as ["a", "b"]'
         case inspect.BoolType():
@@ -135,18 +148,16 @@ def _meaningless(settings: HiveSettings | BeeSettings) -> Iterator[Fault]:
 
 
 def _line_of(text: str, keys: Keys) -> int:
-    """The line that sets `keys`. tomllib keeps no positions, so ask it about ever longer beginnings."""
+    """The line that sets `keys`. tomllib keeps no positions, so ask it what comes before each mention."""
     lines = text.split("\n")
-    statement = 1
-    for end in range(1, len(lines) + 1):
-        try:
-            table: Any = tomllib.loads("\n".join([*lines[:end], ""]))
-            for key in keys:
-                table = table[key]
-        except KeyError:
-            statement = end + 1
-        except tomllib.TOMLDecodeError:
-            continue
-        else:
-            break
-    return statement
+    for number in range(len(lines), 1, -1):
+        if keys and keys[-1] in lines[number - 1]:
+            try:
+                table: Any = tomllib.loads("\n".join([*lines[: number - 1], ""]))
+                for key in keys:
+                    table = table[key]
+            except KeyError:
+                return number
+            except tomllib.TOMLDecodeError:
+                continue
+    return 1

@@ -24,7 +24,7 @@ from ocomb.propolis.cell.plan import Doors, Ending, Plan
 from ocomb.propolis.cell.running import Cell
 from ocomb.propolis.mounts import HOME, Bind, Data, Mount
 from ocomb.queen.budgets import CycleMeter
-from ocomb.queen.environment import base_environment
+from ocomb.queen.environment import base_environment, programs_in
 from ocomb.queen.flight import Flight
 from ocomb.queen.flighthole import SCRIPT
 from ocomb.queen.pipes import Pipes
@@ -197,13 +197,15 @@ class Launcher:
             *tools,
             *(Bind(path, path) for path in shown),
             brights.INCELL_MOUNT,
-            git,
+            *git,
             *launch.mounts,
             *view,
         ]
         if home:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             mounts.append(Bind(home, HOME, writable=True))
+        if flight.order.console:
+            programs = [*programs_in(honey, flight.order.path), *programs]
         env = base_environment(
             contract, self._doors, HOME if home else Path("/tmp"), programs, self._placeholder
         )

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,11 @@ class SealedSettings:
 
     def stamp(self) -> object:
         """A value that changes when a bee's settings are saved or sealed."""
-        files = sorted(self._layout.bees.glob("*.toml*"))
-        return [(file.name, file.lstat().st_ctime_ns) for file in files] + [self.hive().seals]
+        changed = {}
+        for file in self._layout.bees.glob("[a-z]*.toml*"):
+            with suppress(FileNotFoundError):  # An editor may save by renaming.
+                changed[file.name] = file.lstat().st_ctime_ns
+        return changed, self.hive().seals
 
     def bee_names(self) -> list[str]:
         return sorted(path.stem for path in self._layout.bees.glob("[a-z]*.toml"))

@@ -24,7 +24,9 @@ class Database(sqlite3.Connection):
 def is_disk_failure(error: BaseException | None) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return isinstance(error, sqlite3.OperationalError) or bool(error and is_disk_failure(error.__cause__))
+    if isinstance(error, sqlite3.OperationalError):
+        return error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
+    return bool(error and is_disk_failure(error.__cause__))
 
 
 def open_state(path: Path) -> Database:

@@ -145,3 +145,16 @@ def test_removing_a_hive_never_removes_the_project(hive):
     assert "add --yes" in hive.ocomb("hive", "remove", hive.name, check=False).stderr
     hive.ocomb("hive", "remove", hive.name, "--yes")
     assert (hive.root.exists(), (hive.honey / "file").read_text()) == (False, "kept\n")
+
+
+def test_init_offers_the_toolchains_of_the_home_and_takes_none_unasked(new_hive, project, tmp_path):
+    cargo = tmp_path / "home/.cargo"
+    (cargo / "bin").mkdir(parents=True)
+    (cargo / "bin/cargo").write_text("#!/bin/sh\necho cargo runs\n")
+    (cargo / "bin/cargo").chmod(0o755)
+    (cargo / "credentials.toml").write_text("mine")
+    env = {"HOME": cargo.parent, "OCOMB_HOME": tmp_path / "hives", "XDG_RUNTIME_DIR": tmp_path / "none"}
+    unasked = new_hive(project, "--key-file", tmp_path / "key1", env=env)
+    assert "toolchains = []" in (unasked.root / "hive.toml").read_text()
+    asked = new_hive(project, "--key-file", tmp_path / "key2", "--toolchains", env=env)
+    assert asked.sh(f"cargo; test ! -e {cargo}/credentials.toml").stdout == "cargo runs\n"

@@ -1,10 +1,13 @@
 import os
+import sqlite3
 import unicodedata
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocomb.files import remove_tree
+from ocomb.queen.state import is_disk_failure, open_state
 from ocomb.text import harmless
 
 
@@ -37,3 +40,13 @@ def test_a_deep_closed_tree_is_removed_and_its_links_are_not_followed(tmp_path):
     os.close(folder)
     remove_tree(tmp_path / "deep")
     assert [str(path.relative_to(tmp_path)) for path in sorted(tmp_path.rglob("*"))] == ["kept", "kept/file"]
+
+
+def test_only_a_failure_of_the_disk_is_blamed_on_it(tmp_path):
+    db = open_state(tmp_path / "state")
+    db.execute("PRAGMA max_page_count = 1")
+    for statement, is_full in (("CREATE TABLE more (x)", True), ("SELECT * FROM nowhere", False)):
+        with pytest.raises(sqlite3.OperationalError) as failure:
+            db.execute(statement)
+        assert is_disk_failure(failure.value) == is_full
+    db.close()

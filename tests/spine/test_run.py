@@ -70,6 +70,45 @@ def test_everyday_work_needs_no_badge(hive):
     assert hive.receipt()["status"] == "done"
 
 
+def test_git_adds_nothing_that_the_keeper_ignores_everywhere(new_hive, project, tmp_path):
+    """Without a manager, the daemon takes the HOME that it is given."""
+    (tmp_path / ".config/git").mkdir(parents=True)
+    (tmp_path / ".config/git/config").write_text("[user]\nname = Other\nemail = other@example.org\n")
+    (tmp_path / ".config/git/ignore").write_text("*.notes\n")
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/.gitconfig").write_text("[pull]\nrebase = true\n")
+    env = {
+        "HOME": str(tmp_path / "home"),
+        "XDG_CONFIG_HOME": str(tmp_path / ".config"),
+        "XDG_RUNTIME_DIR": str(tmp_path / "none"),
+    }
+    hive = new_hive(project, "--key-file", tmp_path / "key", env=env)
+    (project / "private.notes").write_text("mine\n")
+    commit = "touch new; git add -A; git commit -qm Work; git show --name-only --format=%an"
+    assert hive.sh(commit).stdout.split() == ["Other", "new"]
+    git(project, "config", "core.excludesFile", str(tmp_path / "key"))
+    (tmp_path / "home/.gitconfig").write_text("[core]\nexcludesFile = ~/ignored\n")
+    (tmp_path / "home/ignored").write_text("*.bak\n")
+    assert hive.sh("cat /ocomb/gitignore").stdout == "*.bak\n"
+
+
+def test_the_projects_activated_programs_come_first(hive):
+    program = hive.honey / ".venv/bin/python3"
+    program.parent.mkdir(parents=True)
+    program.write_text("#!/bin/sh\necho the project has its own\n")
+    program.chmod(0o755)
+    hive.env["PATH"] = f"{program.parent}:/opt/elsewhere:{hive.env['PATH']}"
+    said = hive.sh("python3 -V; echo $PATH").stdout
+    assert (said.splitlines()[0], "elsewhere" in said) == ("the project has its own", False)
+
+
+def test_a_word_that_is_not_utf8_does_not_break_the_receipt(hive):
+    assert hive.ocomb("run", "--", b"no-\xff", check=False, text=False).returncode == 127
+    os.mkdir(folder := bytes(hive.honey) + b"/caf\xe9")
+    assert hive.sh("touch here", cwd=folder, text=False).returncode == 0
+    assert (hive.receipt()["status"], os.listdir(folder)) == ("done", [b"here"])
+
+
 def test_the_environment_is_built_and_home_lasts(hive):
     hive.env["MY_TOKEN"] = "not for cells"
     assert "not for cells" not in hive.sh("env; cat /proc/1/environ || true; echo kept > ~/note").stdout

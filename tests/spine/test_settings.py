@@ -50,7 +50,11 @@ def test_the_way_a_file_is_saved_changes_nothing(saved):
         ("docs.example.org", "https://example.org/a", "mia.toml:8: ", "example.org"),
         ('"src"', '"../up"', "mia.toml:5: '../up' is not a path in the honey", "in full"),
         ('"1G"', "1G", "mia.toml:11: this is not valid TOML", "mend"),
-        ("# mia", "version = 2", "mia.toml:1: format version 2", "upgrade"),
+        ('"1G"', "\u201c1G\u201d", "mia.toml:11: this is not valid TOML", "left double quotation mark"),
+        ("memory =", "memory\xa0=", "mia.toml:11: this is not valid TOML", "no-break space"),
+        ("# mia", "version = 2\nnovelty = 1", "mia.toml:1: format version 2", "upgrade"),
+        ("# mia", 'version = "1"', "mia.toml:1: version cannot be '1'", "write 1"),
+        ("[limits]", "# time\n[limits]\ntime = 1\n# time", "mia.toml:12: limits.time cannot", '"2h"'),
         ('bright = "claude-code"', "", "mia.toml:1: bright is missing", "add bright"),
     ],
 )
@@ -64,6 +68,17 @@ def test_a_mistake_is_named_with_its_line_and_its_mend(old, new, message, hint, 
 def test_a_key_of_a_named_table_is_checked_too():
     with pytest.raises(BadSettings, match=r"hive.toml:3: unknown key 'services.forge.secrte'"):
         parse_hive(b'[services.forge]\nurl = "https://example.org"\nsecrte = "x"\n', Path("hive.toml"))
+
+
+def test_a_mistake_at_the_end_of_the_largest_file_is_found():
+    with pytest.raises(BadSettings, match=r"mia\.toml:100012: unknown key 'limits\.tsaks'"):
+        bee(BEE + "#\n" * 100_000 + "tsaks = 1\n")
+
+
+def test_a_built_in_provider_at_another_address_keeps_its_api_and_not_its_secret():
+    text = b'providers.anthropic.url = "http://lab"\nproviders.lab.url = "http://lab"'
+    providers = parse_hive(text, Path()).providers.values()
+    assert [(each.api, each.secret) for each in providers] == [("anthropic", ""), ("openai", "")]
 
 
 def test_utf16_is_named_as_the_cause():
