@@ -3,7 +3,8 @@
 import hashlib
 import subprocess
 
-from hives import git, make_project
+from hives import Hive, git, make_project
+from scripted import shell
 
 HELD = "echo 'export A=1' > .envrc; echo new > notes.txt"
 
@@ -84,13 +85,17 @@ def test_each_run_starts_afresh(hive):
     assert len(hive.json("inbox")) == 1
 
 
-def test_the_bee_is_told_why_its_work_was_rejected(hive):
-    hive.ocomb("bee", "add", "mia", "--bright", "command", "--command", "tee .envrc")
+def test_the_bee_is_told_why_its_work_was_rejected(hive, model):
+    hive.use_model(model)
+    hive.ocomb("bee", "add", "mia", "--bright", "openai", "--model", "m")
+    model.says(shell(HELD))
     hive.ask("mia", "first")
     hive.ocomb("reject", "last", "leave direnv alone")
     assert (hive.json("inbox"), hive.json("log", "last")["harvest"]) == ([], "rejected")
-    assert "leave direnv alone" in hive.ask("mia", "second").stdout
-    assert "leave direnv alone" not in hive.ask("mia", "third").stdout
+    hive.ask("mia", "second")
+    assert "leave direnv alone" in model.requests[-1].user_text
+    hive.ask("mia", "third")
+    assert model.requests[-1].user_text.count("leave direnv alone") == 1
 
 
 def test_approval_never_overwrites_a_newer_edit(hive):
@@ -155,3 +160,10 @@ def test_a_bees_text_cannot_drive_the_terminal(hive, terminal):
     assert "a\\x1b[31m\\xff\\nb" in shown[1].stdout
     terminal.open(hive, "PAGER=cat ocomb diff last; sleep 100")
     terminal.expect("+\\x1b[2Jhello")
+
+
+def test_a_new_hive_says_if_git_will_not_work_in_its_cells(project):
+    hive = Hive(project / "src")
+    said = hive.ocomb("hive", "init", hive.name, "--honey", ".").stderr
+    hive.ocomb("hive", "remove", hive.name, "--yes")
+    assert "Git will not work in a cell" in said
