@@ -88,5 +88,9 @@
       <arg name="body" type="s"/>
       <arg name="item" type="s"/>
     </signal>
+    <!-- Enforcing:
+         False while the sealed settings say that the local rules are only logged.
+    -->
+    <property name="Enforcing" type="b" access="read"/>
   </interface>
 </node>

@@ -157,5 +157,9 @@
     <method name="Verify">
       <arg name="result" type="a{sv}" direction="out"/>
     </method>
+    <!-- Locked:
+         Whether the vault's key is not to be had, so that nothing can be signed or sealed.
+    -->
+    <property name="Locked" type="b" access="read"/>
   </interface>
 </node>

@@ -91,6 +91,7 @@ def _verdict(cycle: Record) -> list[tuple[str, object]]:
     receipt = cycle["receipt"]
     return [
         ("status", receipt["status"]),
+        ("because", "its check found no work, so no model was called" if receipt["status"] == "idle" else ""),
         ("exit code", receipt.get("exit_code")),
         ("error", receipt["error"].splitlines()),
         ("hint", receipt["hint"]),

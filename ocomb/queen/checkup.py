@@ -28,7 +28,7 @@ from ocomb.hive.settings import HiveSettings
 from ocomb.propolis.cell.builder import Cells
 from ocomb.propolis.cell.enclosures import find_program
 from ocomb.propolis.cell.plan import Enforced, Plan
-from ocomb.propolis.honey import Honey
+from ocomb.propolis.honey import Honey, git
 from ocomb.propolis.keysources import Keyring
 from ocomb.propolis.mounts import Mount, Overlay
 from ocomb.queen import remedies
@@ -275,6 +275,7 @@ class Checkup:
                 await self._in_cell(["true"], settings=settings)
             honey = Honey(folder, layout.harvests)
             tracked = honey.tracked_secrets(settings.hide, settings.landing.dependency_folders)
+            no_git = git.out_of_reach(folder)
         except (Refusal, OSError) as error:
             return _shortfall(name, "failed", error)
         if settings.enclosure == "none":
@@ -284,6 +285,8 @@ class Checkup:
                 f"git tracks secret files, so cells see them: {listed(sorted(map(os.fsdecode, tracked)))}"
             )
             return Check(name, "limited", detail, "`git rm --cached` them, and change the secrets")
+        if no_git:
+            return Check(name, "limited", no_git)
         return Check(name, "ok", f"its settings are valid, and git tracks no secret file in {folder}")
 
 

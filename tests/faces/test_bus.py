@@ -107,18 +107,25 @@ def test_the_manual_starts_a_sleeping_hive_and_works_as_printed(shared_hive):
         assert f"{name}`" in page
 
 
+def hears_a_pause(hive, heard):
+    """gdbus says nothing when it has subscribed."""
+    hive.ocomb("queen", "pause")
+    hive.ocomb("queen", "resume")
+    return "'Paused': <true>" in heard.read_text()
+
+
 def test_signals_and_properties_announce_changes(shared_hive, tmp_path):
     heard = tmp_path / "heard"
     argv = ["gdbus", "monitor", "--session", "--dest", bus_name(shared_hive)]
     with heard.open("w") as file, subprocess.Popen(argv, stdout=file) as monitor:
         try:
-            until(lambda: "is owned by" in heard.read_text())
+            until(lambda: hears_a_pause(shared_hive, heard))
             shared_hive.ask("mia", "echo 'export B=1' > .envrc")
             cycle = shared_hive.receipt()["id"]
             shared_hive.ocomb("approve", cycle)
-            shared_hive.ocomb("queen", "pause")
-            shared_hive.ocomb("queen", "resume")
-            until(lambda: "'Paused': <false>" in heard.read_text())
+            for enforcing in ("false", "true"):
+                assert busctl(shared_hive, "Guard1", "Enforce", "b", enforcing) == ""
+            until(lambda: "Guard1', {'Enforcing': <true>}" in heard.read_text())
         finally:
             monitor.terminate()
     for words in (
@@ -130,9 +137,27 @@ def test_signals_and_properties_announce_changes(shared_hive, tmp_path):
         "Guard1.Alert (",
         "'Flying': <int64 1>",
         "'Waiting': <int64 2>",
-        "'Paused': <true>",
+        "'Enforcing': <false>",
     ):
         assert words in heard.read_text()
+
+
+def test_properties_follow_the_key_and_only_sealed_settings(new_hive, project, tmp_path):
+    def get(interface, name):
+        method = "org.freedesktop.DBus.Properties.Get"
+        return gdbus(hive, "call", "--method", method, PREFIX + interface, name).stdout.strip()
+
+    hive = new_hive(project, "--key-file", tmp_path / "key")
+    hive.ocomb("awake", "stop")
+    (tmp_path / "key").rename(tmp_path / "away")
+    assert (get("Propolis1", "Locked"), get("Guard1", "Enforcing")) == ("(<true>,)", "(<true>,)")
+    (tmp_path / "away").rename(tmp_path / "key")
+    hive.sh("true")
+    assert get("Propolis1", "Locked") == "(<false>,)"
+    (hive.root / "hive.toml").write_text(f'honey = "{project}"\n[guard]\nenforce = false\n')
+    assert get("Guard1", "Enforcing") == "(<true>,)"
+    hive.ocomb("propolis", "seal", "--yes")
+    assert get("Guard1", "Enforcing") == "(<false>,)"
 
 
 def test_what_a_bee_names_reaches_busctl_spelt_out(shared_hive):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 import pytest
+from hives import until
 
 from ocomb import cli, errors
 from ocomb.hive.parsing import parse_hive
@@ -166,3 +167,16 @@ def test_approving_the_top_folder_lands_all_that_does_not_conflict(shared_hive):
     assert "the rest is still held" in hive.ocomb("approve", "last", ".").stdout
     assert [(hive.honey / name).read_text() for name in ("README.md", "other")] == ["mine\n", "new\n"]
     assert hive.ocomb("approve", "last", ".", check=False).returncode == errors.Conflict.exit_code
+
+
+def test_an_idle_cycle_says_why_nothing_flew(hive):
+    hive.add_shell_bee("mia", "--mission", "true", "--schedule", "every 1s", "--check", "false")
+    idle = until(lambda: [cycle["id"] for cycle in hive.json("log") if cycle["status"] == "idle"])[0]
+    for command in ("log", "why"):
+        assert "its check found no work" in hive.ocomb(command, idle).stdout
+
+
+@pytest.mark.slow
+def test_doctor_says_where_git_will_not_work(new_hive, project, tmp_path):
+    hive = new_hive(project / "src", env={"OCOMB_HOME": str(tmp_path / "hives")})
+    assert re.search(f"^limited +hive {hive.name} +Git will not work", hive.ocomb("doctor").stdout, re.M)

@@ -94,7 +94,7 @@ def offered(hive, line):
 
 def test_completion_neither_hangs_nor_wakes_the_hive(shared_hive):
     hive, daemon = shared_hive, shared_hive.pid()
-    assert offered(hive, "ocomb approve") == [hive.held, "last"]
+    assert until(lambda: offered(hive, "ocomb approve")) == [hive.held, "last"]
     os.kill(daemon, signal.SIGSTOP)
     try:
         assert offered(hive, "ocomb approve") == []

@@ -71,6 +71,13 @@ def test_an_approval_does_not_pass_to_work_that_took_its_place(hive, tui):
     assert (hive.honey / ".envrc").read_text() == "UNSEEN\n"
 
 
+def test_a_git_hook_is_shown_like_any_file(hive, tui):
+    hive.sh("echo 'echo gotcha' > .git/hooks/pre-commit; echo plain > other")
+    screen = tui("+plain")
+    assert re.search(r"^\W*\.git/hooks/pre-commit.*^ *\+echo gotcha", screen.screen(), re.M | re.S)
+    assert "# +" not in screen.screen()
+
+
 def test_the_passphrase_is_asked_for_and_never_shown(hive, tui):
     hold(hive, "HELD")
     hive.ocomb("queen", "passphrase", input=WORDS)
@@ -213,13 +220,12 @@ def test_it_outlives_the_daemon_and_calls_nothing_while_idle(hive, tui):
     hold(hive, "AFTER")
     screen.expect("+AFTER")
 
-    def calls():
+    def is_silent():
         rule = f"type=method_call,destination=org.opencomb.Hive.{hive.name}"
         heard = subprocess.run(["timeout", "1.5", "dbus-monitor", rule], capture_output=True, text=True)
-        assert "NameAcquired" in heard.stdout
-        return heard.stdout.count("method call")
+        return "NameAcquired" in heard.stdout and "method call" not in heard.stdout
 
-    until(lambda: calls() == 0, 15)
+    until(is_silent)
     confirm(screen, "a", "as shown?", until="landed 1 file")
 
 

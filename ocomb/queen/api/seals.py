@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ocomb.errors import Conflict, NotFound
 from ocomb.propolis.seals import Pending
-from ocomb.queen.api import operation
+from ocomb.queen.api import operation, watched
 from ocomb.queen.queen import Queen
 from ocomb.queen.sealing import check_fit
 
@@ -58,6 +58,12 @@ async def seal(queen: Queen, name: str, digest: str) -> None:
         raise Conflict(f"{name} has changed since it was shown to you", "ocomb propolis seal")
     await asyncio.to_thread(check_fit, queen.layout, change)
     await asyncio.to_thread(queen.seals.seal, change.path, change.content)
+
+
+@watched("Propolis1")
+def locked(queen: Queen) -> bool:
+    """Whether the vault's key is not to be had, so that nothing can be signed or sealed."""
+    return queen.vault.locked
 
 
 def _digest(change: Pending) -> str:

@@ -1,17 +1,20 @@
 """The hive's everyday settings, what it spent and was refused, and the dashboard that shows them."""
 
 import asyncio
+import os
 import time
+from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from ocomb.errors import BadInput, Conflict, Unavailable
+from ocomb.errors import BadInput, Conflict, Refusal, Unavailable
 from ocomb.hive.contract import BrightName, Enclosure, Table
 from ocomb.hive.settings import Characters
 from ocomb.queen import budgets
-from ocomb.queen.api import operation
+from ocomb.queen.api import operation, watched
 from ocomb.queen.events import Event
 from ocomb.queen.queen import Queen
 from ocomb.queen.warden import KEPT_DAYS
@@ -121,6 +124,23 @@ async def settings_change(queen: Queen, changes: SettingsChanges, confirmed: boo
         queen.heartbeat.prod()
         queen.events.emit(SettingsChanged(list(news)))
     return await settings(queen)
+
+
+@watched("Guard1")
+def enforcing(queen: Queen) -> bool:
+    """False while the sealed settings say that the local rules are only logged."""
+    with suppress(OSError):
+        saved = (os.stat(f"{queen.layout.settings}{ending}") for ending in ("", ".minisig"))
+        return _enforcing(queen, *((file.st_ino, file.st_ctime_ns) for file in saved))
+    return True
+
+
+@lru_cache(1)
+def _enforcing(queen: Queen, *stamps: object) -> bool:
+    """The seal is checked once for each saving or sealing, not after every event."""
+    with suppress(Refusal):
+        return queen.settings.hive().guard.enforce
+    return True
 
 
 @operation("Queen1")
