@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 # Controls, line separators, bidirectional overrides, and the surrogates that stand for bad bytes.
 _HARMFUL = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+# What a model reads and a person cannot. The joiners stay, as scripts and emoji need them.
+_HARMFUL += r"\xad\u061c\u200b\u200e\u200f\u2060-\u2065\ufeff\U000e0000-\U000e007f"
 
 
 def harmless(untrusted: str | bytes, *, lines: bool = False) -> str:

@@ -99,6 +99,8 @@ async def _work(queen: "Queen", flight: Flight) -> str:
             flown = await launcher.fly(briefing, stage.mounts, home)
         finally:
             flight.objections = await gate.review()
+        if flown.ending.cut_short:
+            queen.missions.sleep_if_spent(flight)
         await harvests.conclude(queen, flight, _record_ending(flight, flown))
 
     if flight.order.mission:

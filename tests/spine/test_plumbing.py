@@ -27,6 +27,10 @@ def test_harmless_text_spells_out_what_it_removes():
     assert harmless("a\tb\n\u202ec\r", lines=True) == "a\tb\n\\u202ec\\r"
 
 
+def test_invisible_text_is_spelt_out():
+    assert harmless("a\u200b\U000e0041b", lines=True) == r"a\u200b\U000e0041b"
+
+
 def test_a_deep_closed_tree_is_removed_and_its_links_are_not_followed(tmp_path):
     (tmp_path / "kept").mkdir()
     (tmp_path / "kept/file").touch()
