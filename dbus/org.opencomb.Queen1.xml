@@ -86,8 +86,8 @@
     </method>
     <!-- BeeLogin:
          As Run, for the vendor's own sign-in. The bee uses that login from then on, and can read it.
-         Keys of `options`: bee (s), badges (a{sv}), auth (s, optional), terminal (b), cwd (ay), env (a{ss}),
-         path (s), ports (ax).
+         Keys of `options`: bee (s), badges (a{sv}), auth (s, optional), terminal (b), tell_ready (b), cwd
+         (ay), env (a{ss}), path (s), ports (ax).
     -->
     <method name="BeeLogin">
       <arg name="bee" type="s" direction="in"/>
@@ -177,6 +177,14 @@
     <method name="Follow">
       <arg name="id" type="s" direction="in"/>
       <arg name="result" type="h" direction="out"/>
+    </method>
+    <!-- HeldMessage:
+         All of a message that waits in the inbox, with the tainted `evidence` behind it if there is any.
+         Keys of `result`: text (s), evidence (s).
+    -->
+    <method name="HeldMessage">
+      <arg name="id" type="s" direction="in"/>
+      <arg name="result" type="a{sv}" direction="out"/>
     </method>
     <!-- Inbox:
          All that waits for the keeper, the oldest first.
@@ -277,9 +285,10 @@
          Run a command as one cycle, and return its id at once.
          The cell holds the three streams themselves, so pass fresh pipes, or with `terminal` a fresh pty.
          `lifeline` is one end of a socket pair. It is closed when the cycle has its receipt; closing the
-         other end stops the cycle, and a byte written there is a signal's number for the command.
-         Keys of `options`: bee (s), badges (a{sv}), auth (s, optional), terminal (b), cwd (ay), env (a{ss}),
-         path (s), ports (ax).
+         other end stops the cycle, and a byte written there is a signal's number for the command. With
+         `tell_ready`, one byte comes from it when the honey is staged and the cell is built.
+         Keys of `options`: bee (s), badges (a{sv}), auth (s, optional), terminal (b), tell_ready (b), cwd
+         (ay), env (a{ss}), path (s), ports (ax).
     -->
     <method name="Run">
       <arg name="argv" type="aay" direction="in"/>

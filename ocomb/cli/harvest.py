@@ -9,7 +9,9 @@ import click
 
 from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, on_hive
+from ocomb.cli.inbox import show_message
 from ocomb.cli.output import in_colour, note, say, say_done
+from ocomb.errors import BadInput, NotFound
 from ocomb.text import harmless
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -19,11 +21,22 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.argument("id", default="last", shell_complete=completion.cycles)
 @on_hive
 def diff(hive: Hive, id: str) -> None:
-    """Show a cycle's changes, whether held, landed or still flying.
+    """Show a cycle's changes, or all of a held message.
 
-    In a pipe or a file, it is a patch that `git apply` takes. Git's own hooks, settings and refs come
-    first, as comments; its objects, logs and index are left out.
+    The changes may be held, landed or still flying. In a pipe or a file, they are a patch that `git apply`
+    takes. Git's own hooks, settings and refs come first, as comments; its objects, logs and index are left
+    out.
     """
+    try:
+        _show_changes(hive, id)
+    except BadInput as no_changes:
+        try:
+            show_message(hive.call("HeldMessage", id))
+        except NotFound:
+            raise no_changes from None
+
+
+def _show_changes(hive: Hive, id: str) -> None:
     with hive.stream("Diff", id) as patch:
         if sys.stdout.isatty():
             os.environ.setdefault("LESS", "FRX")

@@ -37,6 +37,13 @@ def show_item(item: Record) -> None:
         say("    " + "\n      ".join(lines))
 
 
+def show_message(message: Record) -> None:
+    for title in ("text", "evidence"):
+        if message[title]:
+            say(f"  {title}:", bold=True)
+            say("  | " + message[title].rstrip().replace("\n", "\n  | "))
+
+
 @click.command()
 @click.argument("id", shell_complete=completion.items)
 @click.argument("paths", nargs=-1, type=click.Path(readable=False))

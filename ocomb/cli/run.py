@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from ocomb.cli import completion, outcome
 from ocomb.cli.client import Hive, chosen_hive, hive_option, hives_here
 from ocomb.cli.options import auth_option, badge_options, search_path
 from ocomb.cli.output import complain
+from ocomb.cli.progress import progress
 from ocomb.cli.streams import Streams
 from ocomb.errors import Refusal
 from ocomb.hive.layout import Layout, all_hives
@@ -70,6 +72,7 @@ def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str
     streams = Streams()
     options |= {
         "terminal": streams.terminal,
+        "tell_ready": os.isatty(2),
         "cwd": os.fsencode(os.getcwd()),
         "path": search_path(),
         "env": {k: v for k, v in os.environ.items() if k in _SHARED_VARIABLES or k.startswith("LC_")},
@@ -90,6 +93,9 @@ def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str
         signal.signal(number, forward)
     with ours, outcome.outliving(hive, cycle):
         answer = hive.send("Wait", cycle)  # A hive that is stopping answers only what it was already asked.
+        if options["tell_ready"]:
+            with progress("staging the honey (project)"), suppress(ConnectionError):
+                ours.recv(1)
         streams.flow()
         receipt: dict[str, Any] = answer()
     return receipt

@@ -4,8 +4,8 @@ import click
 
 from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
-from ocomb.cli.inbox import approve, show_item
-from ocomb.cli.output import json_option, note, say, show_json
+from ocomb.cli.inbox import approve, show_item, show_message
+from ocomb.cli.output import json_option, note, show_json
 from ocomb.errors import NotFound
 
 
@@ -20,10 +20,7 @@ def taint(hive: Hive, as_json: bool) -> None:
         return
     for each in goods:
         show_item(each["item"])
-        for title in ("text", "evidence"):
-            if each[title]:
-                say(f"  {title}:", bold=True)
-                say("  | " + each[title].rstrip().replace("\n", "\n  | "))
+        show_message(each)
     note(
         "\nhint: ocomb propolis promote ID, or ocomb reject ID" if goods else "Nothing tainted waits.",
         dim=True,

@@ -46,6 +46,7 @@ class Flight:
         self.asides: set[Flight] = set()
         self.stopped: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.harvesting = asyncio.Lock()
+        self.housed = asyncio.Event()
         self.ended = asyncio.Event()
         self._mask = mask
         self._steps: deque[Step] = deque(maxlen=STEPS_KEPT)

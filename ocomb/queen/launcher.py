@@ -144,6 +144,7 @@ class Launcher:
                 await self._grant(stack, None, {})
                 self._doors = replace(self._doors, proxy_port=flight.grant.port)
             cell = flight.cell = await queen.cells.build(await self._plan(launch, view, home, stdio))
+            flight.housed.set()
             stack.push_async_callback(cell.stop, "its launch failed")
             flight.receipt.enforced = cell.enforced
             stack.push_async_callback(queen.gateway.open(cell.gateway, self._access()).close)

@@ -348,24 +348,10 @@ def _answer(cycle: Record) -> list[Line]:
 
 
 async def _show_message(item: Record, page: Page) -> None:
-    if _is_tainted(item):
-        found = [
-            (each["text"], each["evidence"])
-            for each in await page.link.call("Taint")
-            if each["item"]["id"] == item["id"]
-        ]
-    else:
-        found = [
-            (each["prompt"], "")
-            for each in await page.link.call("Missions", False)
-            if each["id"] == item["id"]
-        ]
-    if not found:
-        raise BadInput("the message cannot be read here", "ocomb waggle status")
-    text, evidence = found[0]
-    page.main.add([Line(), *lines.quoted(text)])
-    if evidence:
-        page.evidence.show(lines.quoted(evidence.rstrip()))
+    message = await page.link.call("HeldMessage", item["id"])
+    page.main.add([Line(), *lines.quoted(message["text"])])
+    if message["evidence"]:
+        page.evidence.show(lines.quoted(message["evidence"].rstrip()))
         page.evidence.display = True
 
 

@@ -51,6 +51,23 @@ def test_slow_work_shows_progress_that_leaves_no_trace(shared_hive, terminal):
     assert "working (" not in terminal.screen()
 
 
+def test_a_slow_staging_shows_progress_until_the_command_starts(hive, terminal, tmp_path):
+    """The daemon asks git for the keeper's name on the way, and git waits at the FIFO."""
+    os.mkfifo(barrier := tmp_path / "barrier")
+    with (hive.honey / ".git/config").open("a") as settings:
+        settings.write(f"[include]\npath = {barrier}\n")
+    terminal.open(hive, "ocomb run -- sh -c 'echo FLYING; sleep 600'")
+    terminal.expect(" staging the honey (project) (")
+    with barrier.open("r+b", buffering=0):
+        barrier.unlink()
+    terminal.expect("FLYING")
+    assert terminal.screen().strip() == "FLYING"
+
+
+def test_a_run_that_gets_no_cell_ends_on_a_terminal_too(shared_hive, terminal):
+    assert "CODE 125" in shown(terminal, shared_hive, "ocomb run --read /nowhere -- true; echo CODE $?")
+
+
 def test_a_slow_check_shows_progress_after_the_commands_last_words(hive, terminal):
     hive.configure(landing={"checks": ["sleep 600"]})
     terminal.open(hive, "ocomb run -- sh -c 'touch new; printf unended'; sleep 600")

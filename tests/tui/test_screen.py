@@ -245,3 +245,16 @@ def test_without_a_user_manager_it_finds_the_daemons_new_bus(new_hive, project, 
 def test_it_needs_a_terminal(hive):
     refused = hive.ocomb("tui", check=False)
     assert (refused.returncode, "needs a terminal" in refused.stderr) == (2, True)
+
+
+def test_a_long_held_message_is_shown_to_its_end_here_and_by_diff(hive, tui):
+    hive.add_shell_bee("mia")
+    hive.add_shell_bee("ada", "--talk", "mia")
+    hive.configure("ada", reports_to="mia")
+    hive.ask("ada", "touch .envrc; seq 1000; echo LAST''WORD")
+    harvest, message = hive.json("inbox")
+    assert (message["kind"], message["details"]["tainted"]) == ("message", False)
+    assert hive.ocomb("diff", message["id"][:6]).stdout.endswith("| 1000\n  | LASTWORD\n")
+    screen = tui(f"changes {harvest['id']}")
+    screen.press("Down", until="│ 3")
+    screen.press("G", until="│ LASTWORD")

@@ -17,8 +17,6 @@ const KINDS = {
 };
 
 const GONE = "It has been answered, or newer work has taken its place.";
-// Missions cuts a prompt at this length.
-const LONGEST_PROMPT = 2000;
 
 export function inbox() {
   let items = [];
@@ -124,14 +122,10 @@ async function showEvidence(item, parent, signal) {
       parent,
       el("p.muted", `To allow a host is to trust it: ${item.bee} could send it whatever it can read.`),
     );
-  } else if (item.details.tainted) {
-    const message = (await call("Taint")).find((each) => each.item.id === item.id);
+  } else {
+    const message = await call("HeldMessage", item.id);
     quote("The message", message.text);
     quote("The evidence behind it", message.evidence);
-  } else {
-    const { prompt } = (await call("Missions", false)).find((mission) => mission.id === item.id);
-    quote("The message", prompt);
-    return prompt.length < LONGEST_PROMPT;
   }
   return true;
 }

@@ -31,11 +31,17 @@ class Swarmlet(Struct, frozen=True):
     schedule: str
 
 
+class Message(Struct, frozen=True):
+    text: str
+    evidence: str
+
+
 class RunOptions(Table, frozen=True, kw_only=True):
     bee: str = KEEPER
     badges: MoreBadges = MoreBadges()
     auth: Auth | None = None
     terminal: bool = False
+    tell_ready: bool = False
     cwd: bytes = b"/"
     env: dict[str, str] = {}
     path: str = ""
@@ -57,6 +63,7 @@ async def run(
     The cell holds the three streams themselves, so pass fresh pipes, or with `terminal` a fresh pty.
     `lifeline` is one end of a socket pair. It is closed when the cycle has its receipt; closing the
     other end stops the cycle, and a byte written there is a signal's number for the command.
+    With `tell_ready`, one byte comes from it when the honey is staged and the cell is built.
     """
     if not argv or any(b"\0" in word for word in argv):
         raise BadInput("the command is empty, or holds a NUL", "ocomb run -- COMMAND")
@@ -168,6 +175,15 @@ async def wait(queen: Queen, id: str) -> Receipt:
     return (await history.cycle(queen, cycle)).receipt
 
 
+@operation("Queen1")
+async def held_message(queen: Queen, id: str) -> Message:
+    """All of a message that waits in the inbox, with the tainted `evidence` behind it if there is any."""
+    await queen.unlocked()
+    if (ticket := queen.missions.queue.find(id)).state != "held":
+        raise NotFound(f"no message {id} waits for you", "ocomb inbox")
+    return Message(ticket.mission.prompt, ticket.mission.evidence)
+
+
 def _whole_id(queen: Queen, prefix: str) -> str:
     """Of a cycle, or else of a mission that has none yet."""
     try:
@@ -197,11 +213,17 @@ async def _attend(
         )
     )
     console.stdio.extend(map(os.dup, stdio))
-    queen.tasks.start(_hold_lifeline(queen, flight, socket.socket(fileno=os.dup(lifeline))))
+    ours = socket.socket(fileno=os.dup(lifeline))
+    queen.tasks.start(_hold_lifeline(queen, flight, ours, options.tell_ready))
     return flight.id
 
 
-async def _hold_lifeline(queen: Queen, flight: Flight, lifeline: socket.socket) -> None:
+async def _hold_lifeline(queen: Queen, flight: Flight, lifeline: socket.socket, tell_ready: bool) -> None:
+    async def tell() -> None:
+        await flight.housed.wait()
+        with suppress(OSError):
+            lifeline.send(b"\0")
+
     async def listen() -> None:
         with suppress(OSError):
             while signal := await asyncio.get_running_loop().sock_recv(lifeline, 1):
@@ -211,10 +233,11 @@ async def _hold_lifeline(queen: Queen, flight: Flight, lifeline: socket.socket) 
 
     with lifeline:
         lifeline.setblocking(False)
-        listening = queen.tasks.start(listen())
+        tasks = [queen.tasks.start(work()) for work in ((listen, tell) if tell_ready else (listen,))]
         await flight.ended.wait()
-        listening.cancel()
-        await asyncio.wait([listening])
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 def _check_size(what: str, size: int) -> None:
