@@ -111,9 +111,10 @@ def list_(as_json: bool) -> None:
 
 def _state(layout: Layout) -> str:
     try:
-        return str(Hive(layout).call_if_awake("Status")["state"])
+        status = Hive(layout).call_if_awake("Status")
     except Asleep:
         return "asleep"
+    return "unprotected" if status["enclosure"] == "none" else str(status["state"])
 
 
 @hive.command()

@@ -1,5 +1,6 @@
 """Every command that only looks, and the method behind it, on a small hive and on one with a long past."""
 
+import asyncio
 import statistics
 import time
 
@@ -27,7 +28,7 @@ METHODS = [
 ]
 
 
-def grow(hive, bees, cycles):
+async def grow(hive, bees, cycles):
     """Real signed entries and rows, spread over a year, without flying each cycle."""
     for number in range(bees):
         hive.ocomb("bee", "add", f"bee-{number}", "--bright", "command", "--command", "sh")
@@ -48,14 +49,14 @@ def grow(hive, bees, cycles):
             "INSERT INTO messages (mind, cycle, time, text) VALUES (?, ?, ?, ?)",
             (bee, cycle, moment, "word " * 99),
         )
-    queen.db.close()
+    await queen.close()
     hive.ask("bee-0", "echo 2 > file")
 
 
 def compare(stack, new_hive):
     hives = new_hive(stack), new_hive(stack)
-    grow(hives[0], 3, 10)
-    grow(hives[1], BEES, CYCLES)
+    asyncio.run(grow(hives[0], 3, 10))
+    asyncio.run(grow(hives[1], BEES, CYCLES))
     clients = {hive: Client(Layout(hive.root)) for hive in hives}
     jobs = {" ".join(map(str, call)): lambda hive, call=call: clients[hive].call(*call) for call in METHODS}
     jobs |= {f"ocomb {words}": lambda hive, words=words: hive.ocomb(*words.split()) for words in COMMANDS}

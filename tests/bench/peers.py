@@ -26,7 +26,8 @@ network_proxy = true
 extends = ":workspace"
 network = { enabled = true, allow_local_binding = true, domains = { "127.0.0.1" = "allow" } }
 """
-SQUID_SETTINGS = """
+SQUID = TOOLS / "squid/usr"
+SQUID_SETTINGS = f"""
 http_port 127.0.0.1:3128
 http_access allow all
 cache deny all
@@ -34,6 +35,10 @@ access_log none
 cache_log /dev/null
 pid_filename none
 pinger_enable off
+mime_table /dev/null
+unlinkd_program {SQUID}/lib/squid/unlinkd
+icon_directory {SQUID}/share/squid/icons
+error_directory {SQUID}/share/squid-langpack/templates
 """
 IDLE_SECONDS = 120
 scratch = Path(tempfile.mkdtemp(dir="/var/tmp"))
@@ -154,7 +159,7 @@ def tunnels(stack):
     hive, port = new_hive(stack), str(listener.getsockname()[1])
     (hive.honey / "tunnel.py").write_text(Path(__file__).with_name("tunnel.py").read_text())
     (scratch / "squid.conf").write_text(SQUID_SETTINGS)
-    squid = background(stack, "/usr/sbin/squid", "-N", "-f", scratch / "squid.conf")
+    squid = background(stack, SQUID / "sbin/squid", "-N", "-f", scratch / "squid.conf")
     until(lambda: answers(3128))
 
     def clients(kind):

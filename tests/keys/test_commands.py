@@ -204,6 +204,7 @@ def test_status_names_rings_limits_and_what_suspends_promises(hive):
 
     hive.configure(enclosure="none", seals=False)
     shown = hive.ocomb("propolis", "status").stdout
+    assert {each["name"]: each["state"] for each in hive.json("hive", "list")}[hive.name] == "unprotected"
     assert "unprotected" in shown and "by seals switched off" in shown and "ring 3" not in shown
 
 

@@ -5,6 +5,7 @@ import os
 import pwd
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -35,7 +36,15 @@ class System(Struct, frozen=True):
     mounts: tuple[Mount, ...]
 
 
+_FOLDERS = sorted({"/", *(os.path.dirname(f"/etc/{pattern}") for pattern in _ETC)})
+
+
 def survey() -> System:
+    return _survey(tuple(os.stat(folder).st_ctime_ns for folder in _FOLDERS if os.path.exists(folder)))
+
+
+@lru_cache(1)
+def _survey(_stamps: object) -> System:
     links, shown = {}, []
     for path in (*_PROGRAMS, *_chosen_etc()):
         if os.path.islink(path) and (real := os.path.realpath(path)).startswith("/usr/"):
