@@ -40,7 +40,9 @@ def test_an_agent_is_wired_gated_and_remembered(hive, model, terminal, command, 
     hive.use_model(model)
     with closing(sqlite3.connect(hive.root / "capabilities.sqlite")) as db, db:
         db.execute("INSERT INTO auth_rules VALUES ('shell_exec', 'touch no*', 'deny', 'not here', 500)")
-    terminal.open(hive, f"ocomb run -- {command}; echo ended $?; read _; ocomb run -- {again}", 110, 50)
+    terminal.open(
+        hive, f"ocomb run -- {command}; echo ended $?; read _; ocomb run -- {again}; read _", 110, 50
+    )
     terminal.expect(ready)
     say("fill the jar")
     terminal.expect("The jar is full.")
