@@ -26,8 +26,11 @@ EXIT_CODES = {
         for code in {kind.exit_code for kind in REFUSALS}
     },
     awake.NOT_RUNNING: "From `ocomb awake status`: the hive is asleep.",
-    outcome.HELD: "From a command that follows a cycle: its harvest (changes) is held in the inbox.",
+    outcome.HELD: "From a command that follows a cycle: its harvest (changes) is held in the inbox. "
+    "From `ocomb guard check`: the call would be put to you.",
     run.NOT_RUN: "From `ocomb run`: the command could not be run. Any other code is the command's own.",
+    130: "It was interrupted by Ctrl-C.",
+    141: "The reader of its output went away.",
 }
 ENVIRONMENT = {
     "OCOMB_HIVE": "The hive to act on, unless `--hive` names one. Without either, it is the hive whose honey "

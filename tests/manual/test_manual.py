@@ -56,6 +56,7 @@ class Issues(BaseHTTPRequestHandler):
         ("README.md", ""),
         ("docs/first-hive.md", ""),
         ("docs/recipes.md", ""),
+        ("docs/command-line.md", A_HIVE),
         ("docs/missions.md", A_HIVE),
         ("docs/guard.md", A_HIVE + "ocomb bee add mia --bright claude-code\n"),
     ],

@@ -53,6 +53,14 @@ def test_every_command_and_option_is_on_a_page():
                 assert not isinstance(option, click.Option) or option.hidden or option.opts[0] in entry, path
 
 
+@pytest.mark.parametrize("file", sorted(CHECKOUT.glob("man/*.1")), ids=lambda file: file.name)
+def test_a_command_page_has_an_example_and_the_manuals_exit_codes(file):
+    source, manual = file.read_text(), (CHECKOUT / "docs/command-line.md").read_text()
+    assert re.search(r"^\.EX\n.*ocomb ", source, re.M)
+    rows = re.findall(r"^\| ([\d, ]+) \|", manual, re.M)
+    assert re.findall(r"^\\fB(\d+)\\fR$", source, re.M) == ", ".join(rows).split(", ")
+
+
 def test_markdown_reaches_the_reader_as_it_was_written(monkeypatch):
     monkeypatch.syspath_prepend(CHECKOUT / "packaging")
     code = "grep -e '^\\.' \"$HOME\" ~/`x` → ⇄"
