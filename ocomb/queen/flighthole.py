@@ -115,9 +115,10 @@ def _check_view(rights: Badges, settings: HiveSettings, vault: Vault) -> None:
     shown += [
         each.source.resolve() for each in toolchains.provide(settings.toolchains)[0] if isinstance(each, Bind)
     ]
-    for private in _never_shown(vault):
+    hives, *others = _never_shown(vault)
+    for private in (hives, *others):
         # The honey alone may lie inside a hive, or hold the hives, which staging hides.
-        for path in shown if private == hives_folder().resolve() else (*shown, honey):
+        for path in shown if private is hives else (*shown, honey):
             if private.is_relative_to(path) or (path is not honey and path.is_relative_to(private)):
                 raise BadInput(f"reading {path} would show {private}", "name a narrower path")
 
@@ -150,7 +151,7 @@ def _as_ordered(order: Order, sealed: SealedSettings, honey: Path) -> BeeSetting
 
 
 def _never_shown(vault: Vault) -> list[Path]:
-    """Keys, the bus, and what every hive keeps."""
+    """What every hive keeps, then the bus and the keys."""
     paths = [hives_folder(), session_folder(), runtime_folder(), *map(Path, ("/proc", "/sys", "/dev"))]
     paths += [xdg_folder("STATE") / "ocomb", xdg_folder("DATA") / "keyrings", xdg_folder("DATA") / "kwalletd"]
     if isinstance(source := vault.source, KeyFile):

@@ -110,7 +110,8 @@ async def gather(flight: Flight) -> Harvest:
     """The cycle's work so far. The caller has `flight.harvesting`."""
     if not flight.stage:
         raise Conflict(f"cycle {flight.id} is not flying", f"ocomb log {flight.id}")
-    return await asyncio.to_thread(flight.stage.harvest, limit=in_bytes(flight.contract.limits.disk))
+    limit, has_ended = in_bytes(flight.contract.limits.disk), flight.receipt.exit_code is not None
+    return await asyncio.to_thread(flight.stage.harvest, limit, last=has_ended)
 
 
 async def land(queen: "Queen", harvest: Harvest) -> None:

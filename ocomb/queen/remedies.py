@@ -45,7 +45,7 @@ def user_namespaces(sysctl: Callable[[str], str]) -> str:
         rule = "abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }"
         return f"echo '{rule}' | sudo tee {profile} && sudo apparmor_parser -r {profile}"
     return (
-        "cells need Linux 5.11 or later; in a container, allow user namespaces and mounts, and unmask /proc"
+        "cells need Linux 5.12 or later; in a container, allow user namespaces and mounts, and unmask /proc"
     )
 
 

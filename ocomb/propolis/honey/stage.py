@@ -19,7 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ocomb.errors import BadInput, NotFound, Refusal
-from ocomb.files import remove_tree
+from ocomb.files import remove_tree, sync_folder
 from ocomb.propolis.honey.gather import Gatherer, Origin
 from ocomb.propolis.honey.harvest import Change, Contents, Harvest, Site
 from ocomb.propolis.honey.shelf import Packer, Record, Shelf
@@ -85,10 +85,11 @@ class Stage:
             for target, layer in sorted(self._layers.items())
         )
 
-    def harvest(self, limit: int = 20 << 30) -> Harvest:
+    def harvest(self, limit: int = 20 << 30, *, last: bool = False) -> Harvest:
         """All that the cycle has changed and not yet landed. It is stored as held.
 
         `limit` bounds the bytes written, for a sparse file costs its writer nothing, and those displaced.
+        After the `last` one a crash leaves that harvest as it is, for the layer is not durable.
         """
         shelf, setup = self._shelf, self._setup
         with shelf.lock, self._layer() as layer:
@@ -104,6 +105,9 @@ class Stage:
                     )
                     record.held = found.changes(layer)
                 shelf.write(record)
+                if last and record.held:
+                    (shelf.stage / "setup").unlink(missing_ok=True)
+                    sync_folder(shelf.stage)
             except (OSError, BadInput) as error:
                 self._stranded = True
                 raise Refusal(
