@@ -63,7 +63,8 @@ class Briefing(Struct, frozen=True, kw_only=True):
 
     `history` is sent only if `session` is empty or cannot be resumed. `model_url` stands for the
     provider's `url`, and `api` is that provider's. `skills` maps paths such as
-    `review/SKILL.md` to their content. Tools for what `actions` leaves out are not offered.
+    `review/SKILL.md` to their content. Tools for what `actions` leaves out are not offered,
+    nor are the bright's own tools that a glob in `withheld` names.
     """
 
     prompt: str = ""
@@ -79,6 +80,7 @@ class Briefing(Struct, frozen=True, kw_only=True):
     actions: frozenset[Action] = frozenset({"shell", "read", "write"})
     skills: dict[str, bytes] = {}
     tools: tuple[Tool, ...] = ()
+    withheld: tuple[str, ...] = ()
     rehearsal: bool = False
 
     def launch(
@@ -96,6 +98,7 @@ class Briefing(Struct, frozen=True, kw_only=True):
             "model": model | {"name": self.settings.model, "context": self.settings.context},
             "actions": sorted(self.actions),
             "tools": self.tools,
+            "withheld": self.withheld,
             "mcp": self.settings.mcp,
             "rehearsal": self.rehearsal,
             **more,

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 from ocomb.brights import programs
 from ocomb.brights.bright import INCELL, PYTHON, Briefing, Bright, Launch, Program, incell
 from ocomb.hive.settings import McpServer
+from ocomb.incell.sieve import is_named
 from ocomb.propolis.mounts import Mount
 
 # The gate may wait for the keeper. A CLI runs a tool whose hook timed out, so ours gives up first.
@@ -87,7 +88,11 @@ class VendorCli(Bright):
 
     def tools_for(self, briefing: Briefing, *, offered: bool) -> list[str]:
         actions = briefing.actions and briefing.actions | {"other"}
-        return [name for name, (action, *_) in self.tools.items() if (action in actions) == offered]
+        return [
+            name
+            for name, (action, *_) in self.tools.items()
+            if (action in actions and not is_named(name, briefing.withheld)) == offered
+        ]
 
 
 def mcp_servers(briefing: Briefing) -> dict[str, McpServer]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from . import daemon, prompts, tools
 from .model import Json, Model, ModelError
+from .sieve import is_named
 
 MOST_STEPS = 200
 CHARACTERS_PER_TOKEN = 3
@@ -113,7 +114,7 @@ def _offer(orders: Json) -> dict[str, Tool]:
     for action in orders["actions"]:
         for function in tools.BY_ACTION.get(action, ()):
             offered[function.__name__] = Tool(function.__doc__ or "", _schema(function), function)
-    return offered
+    return {name: tool for name, tool in offered.items() if not is_named(name, orders["withheld"])}
 
 
 def _from_daemon(name: str, /, **arguments: object) -> str:

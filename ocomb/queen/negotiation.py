@@ -29,7 +29,7 @@ async def capabilities_of(queen: "Queen", clearance: Clearance, without: tuple[s
 
 
 def withholding(briefing: Briefing, globs: list[str]) -> Briefing:
-    """The briefing without the tools that match, be they ocomb's own or an MCP server's."""
+    """The briefing without the tools that match, be they the bright's, ocomb's or an MCP server's."""
     if not globs:
         return briefing
     servers = {
@@ -37,7 +37,9 @@ def withholding(briefing: Briefing, globs: list[str]) -> Briefing:
         for name, server in briefing.settings.mcp.items()
     }
     tools = tuple(tool for tool in briefing.tools if not is_named(f"mcp__ocomb__{tool.name}", globs))
-    return replace(briefing, tools=tools, settings=replace(briefing.settings, mcp=servers))
+    return replace(
+        briefing, tools=tools, withheld=tuple(globs), settings=replace(briefing.settings, mcp=servers)
+    )
 
 
 async def _declared(queen: "Queen", clearance: Clearance) -> frozenset[str]:

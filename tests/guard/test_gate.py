@@ -157,13 +157,16 @@ def test_an_inactive_capability_is_neither_offered_nor_callable(hive, model):
 
 def test_the_tools_of_an_inactive_capability_of_ones_own_are_withheld(hive, model):
     hive.configure(hive.bee, mcp={"db": {"command": ["python3", "-c", TWO_TOOLS]}})
-    sql(hive, """INSERT INTO capabilities VALUES ('sql', 'tool', '', '{"tools": ["db_s*"]}', 1)""")
+    sql(
+        hive,
+        """INSERT INTO capabilities VALUES ('sql', 'tool', '', '{"tools": ["db_s*", "edit_file"]}', 1)""",
+    )
     hive.ask(hive.bee, "Work.")
     assert {"mcp__db__shred", "mcp__db__peruse"} <= {*model.requests[0].tools}
     sql(hive, "UPDATE capabilities SET active = 0 WHERE name = 'sql'")
     model.says(call("mcp__db__shred"))
     hive.ask(hive.bee, "Work.")
-    assert {*model.requests[0].tools} - {*model.requests[1].tools} == {"mcp__db__shred"}
+    assert {*model.requests[0].tools} - {*model.requests[1].tools} == {"mcp__db__shred", "edit_file"}
     assert logged(hive, "call")[0]["rule"] == "capability sql"
 
 
@@ -420,9 +423,10 @@ def test_a_real_bright_is_not_offered_a_withheld_tool(hive, model, bright):
     hive.configure(
         hive.bee, bright=bright, model="m" if bright in ("opencode", "codex") else "", mcp={"db": server}
     )
-    sql(hive, """INSERT INTO capabilities VALUES ('sql', 'tool', '', '{"tools": ["db_shred"]}', 0)""")
+    sql(hive, """INSERT INTO capabilities VALUES ('sql', 'tool', '', '{"tools": ["db_shred", "glob"]}', 0)""")
     hive.ocomb("bee", "ask", hive.bee, "Work.")
     assert "peruse" in model.requests[-1].text and "shred" not in model.requests[-1].text
+    assert "glob" not in [tool.lower() for tool in model.requests[-1].tools]
 
 
 @pytest.mark.slow
