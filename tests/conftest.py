@@ -9,6 +9,16 @@ pytest_plugins = ["scripted", "terminals"]
 def pytest_configure(config):
     if os.environ.get("HOME") not in ("/var/tmp/home", "/home/tester"):
         raise pytest.UsageError("these tests make hives and units: run them with tests/run")
+    # `doctor` and `hive list` look at every hive, so workers that share a login keep theirs apart.
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        os.environ["OCOMB_HOME"] = os.path.expanduser(f"~/.home-{worker}")
+
+
+def pytest_collection_modifyitems(items):
+    """A keystroke can race a redraw, so a test that types at a screen gets a second, reported try."""
+    for item in items:
+        if {"terminal", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import click
 
 from ocomb.cli import completion, lifecycle
 from ocomb.cli.archive import export, import_
-from ocomb.cli.client import Asleep, Hive, honey_of
+from ocomb.cli.client import Asleep, Hive, Lost, honey_of
 from ocomb.cli.keys import chosen_source, key_options
 from ocomb.cli.options import confirm, yes_option
 from ocomb.cli.output import json_option, note, say, show_json, table
@@ -112,7 +112,7 @@ def list_(as_json: bool) -> None:
 def _state(layout: Layout) -> str:
     try:
         status = Hive(layout).call_if_awake("Status")
-    except Asleep:
+    except (Asleep, Lost):
         return "asleep"
     return "unprotected" if status["enclosure"] == "none" else str(status["state"])
 

@@ -110,3 +110,14 @@ def test_only_what_could_begin_a_secret_is_held_back():
         b"x ",
         b"abax",
     ]
+
+
+@settings(seeded, max_examples=500)
+@given(st.sampled_from(sorted(ANSWERS)), st.integers(0, 600), st.integers(0, 20), st.binary(max_size=8), cuts)
+def test_a_damaged_stream_is_still_charged_for(api, start, length, damage, cuts):
+    content_type, answer, _ = ANSWERS[api]
+    tally = Tally(request_size=9000)
+    for piece in pieces(answer.encode()[:start] + damage + answer.encode()[start + length :], cuts):
+        tally.feed(piece, content_type)
+    total = tally.total()
+    assert total.input + total.cache_read + total.output > 0

@@ -116,9 +116,9 @@ def test_the_environment_is_built_and_home_lasts(hive):
     assert hive.sh("cat ~/note", "--net", "*", check=False).returncode == 1
 
 
-@pytest.mark.parametrize("path", ["~", "/", "/run/user", "~/.home"])
+@pytest.mark.parametrize("path", ["~", "/", "/run/user", "{hives}"])
 def test_no_badge_shows_the_hive_or_the_bus(hive, path):
-    refused = hive.sh("true", "--read", path, check=False)
+    refused = hive.sh("true", "--read", path.format(hives=hive.root.parent), check=False)
     assert (refused.returncode, "would show" in refused.stderr) == (125, True)
 
 
