@@ -9,6 +9,9 @@ pytest_plugins = ["scripted", "terminals"]
 def pytest_configure(config):
     if os.environ.get("HOME") not in ("/var/tmp/home", "/home/tester"):
         raise pytest.UsageError("these tests make hives and units: run them with tests/run")
+    # A worker inherits these from readline, and they would override the size of a test's terminal.
+    for name in ("COLUMNS", "LINES"):
+        os.environ.pop(name, None)
     # `doctor` and `hive list` look at every hive, so workers that share a login keep theirs apart.
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
         os.environ["OCOMB_HOME"] = os.path.expanduser(f"~/.home-{worker}")
