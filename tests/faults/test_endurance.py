@@ -62,12 +62,14 @@ def test_cycles_in_a_row_leave_nothing_behind(hive):
     assert use[-1][0] - use[0][0] < 8 * MIB and 0 < use[-1][1] < use[0][1] + 8
     until(lambda: len(scopes(hive)) <= 1)
     harvests = hive.root / ".propolis/harvests"
-    until(lambda: sum(size_of(file) for file in harvests.rglob("*")) < 2 * MIB, 120)
+    until(lambda: size_of(harvests) < 2 * MIB, 120)
     hive.ocomb("propolis", "verify")
 
 
-def size_of(path):
-    return path.stat().st_size if path.is_file() else 0
+def size_of(folder):
+    """find goes on past what retention removes meanwhile."""
+    found = subprocess.run(["find", folder, "-type", "f", "-printf", "%s "], capture_output=True)
+    return sum(map(int, found.stdout.split()))
 
 
 def test_other_bees_fly_and_the_daemon_answers_during_a_large_landing(hive):
