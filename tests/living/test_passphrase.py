@@ -6,6 +6,7 @@ WIDENING = [
     ["bee", "add", "mia", "--bright", "ollama"],
     ["bee", "edit", "keeper", "--net", "example.org"],
     ["run", "--net", "example.org", "--", "true"],
+    ["run", "--port", "8123", "--", "true"],
     ["propolis", "vault", "remove", "queen-passphrase"],
     ["propolis", "seal", "--yes"],
     ["guard", "enforce", "off"],

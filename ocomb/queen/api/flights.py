@@ -197,9 +197,8 @@ def _whole_id(queen: Queen, prefix: str) -> str:
 async def _attend(
     queen: Queen, order: Order, options: RunOptions, stdio: tuple[int, ...], lifeline: int
 ) -> str:
-    await queen.unlocked(
-        widening=order.login or options.badges != MoreBadges() or options.auth in ("policy", "hub")
-    )
+    opens_more = options.badges != MoreBadges() or bool(options.ports)
+    await queen.unlocked(widening=order.login or opens_more or options.auth in ("policy", "hub"))
     if not queen.layout.bee_settings(order.bee).exists():
         queen.settings.bee(order.bee)  # A misspelt bee has no cycle due. One with a broken seal has.
     if not stat.S_ISSOCK(os.fstat(lifeline).st_mode):
