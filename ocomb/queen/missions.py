@@ -69,8 +69,7 @@ class Missions:
         queen = self._queen
         if bee == KEEPER:
             raise BadInput("keeper is the bee behind `ocomb run`, and has no bright", "ocomb bee list")
-        if not queen.layout.bee_settings(bee).exists():
-            queen.settings.bee(bee)  # A misspelt bee has no cycle due. One with a broken seal has.
+        queen.settings.require_bee(bee)
         mission = Mission(id=queen.history.new_id(), bee=bee, prompt=self._checked(prompt), **details)
         ticket = self.queue.add(mission, state)
         queen.audit.append(

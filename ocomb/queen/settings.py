@@ -44,6 +44,11 @@ class SealedSettings:
                 changed[file.name] = file.lstat().st_ctime_ns
         return changed, self.hive().seals
 
+    def require_bee(self, name: str) -> None:
+        """A misspelt bee has no cycle due. One with a broken seal has, and the flight hole turns it away."""
+        if not self._layout.bee_settings(name).exists():
+            self.bee(name)
+
     def bee_names(self) -> list[str]:
         return sorted(path.stem for path in self._layout.bees.glob("[a-z]*.toml"))
 

@@ -199,8 +199,7 @@ async def _attend(
 ) -> str:
     opens_more = options.badges != MoreBadges() or bool(options.ports)
     await queen.unlocked(widening=order.login or opens_more or options.auth in ("policy", "hub"))
-    if not queen.layout.bee_settings(order.bee).exists():
-        queen.settings.bee(order.bee)  # A misspelt bee has no cycle due. One with a broken seal has.
+    queen.settings.require_bee(order.bee)
     if not stat.S_ISSOCK(os.fstat(lifeline).st_mode):
         raise BadInput("the lifeline is not a socket")
     if not all(stat.S_ISFIFO(mode := os.fstat(each).st_mode) or stat.S_ISCHR(mode) for each in stdio):
