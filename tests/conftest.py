@@ -7,7 +7,7 @@ pytest_plugins = ["scripted", "terminals"]
 
 
 def pytest_configure(config):
-    if os.environ.get("HOME") not in ("/var/tmp/home", "/home/tester"):
+    if os.environ.get("HOME") != "/var/tmp/home":
         raise pytest.UsageError("these tests make hives and units: run them with tests/run")
     # A worker inherits these from readline, and they would override the size of a test's terminal.
     for name in ("COLUMNS", "LINES"):
