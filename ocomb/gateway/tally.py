@@ -5,8 +5,9 @@ never comes, because either side hung up or the server gives none, the tally est
 """
 
 import re
+from typing import Annotated
 
-from msgspec import DecodeError, Struct, field
+from msgspec import DecodeError, Meta, Struct, field
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
@@ -22,22 +23,29 @@ _WRITTEN = re.compile(
     rb'"(?:text|content|delta|thinking|reasoning|reasoning_content|partial_json|arguments|response)"'
     rb': ?"([^"\\]*(?:\\.[^"\\]*)*)"'
 )
+# A report with any other number counts as none.
+_Count = Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+def _fresh(sent: int, cached: int) -> int:
+    """What was not read from the cache. A `sent` that is less than `cached` cannot include it."""
+    return sent - cached if sent >= cached else sent
 
 
 class _Details(Struct):
-    cached_tokens: int | None = None
+    cached_tokens: _Count | None = None
 
 
 class _Usage(Struct):
     """Anthropic's input leaves out the cache, and OpenAI's includes it."""
 
-    input_tokens: int | None = None
-    prompt_tokens: int | None = None
-    output_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
+    input_tokens: _Count | None = None
+    prompt_tokens: _Count | None = None
+    output_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+    total_tokens: _Count | None = None
+    cache_read_input_tokens: _Count | None = None
+    cache_creation_input_tokens: _Count | None = None
     input_tokens_details: _Details | None = None
     prompt_tokens_details: _Details | None = None
     iterations: "list[_Usage] | None" = None
@@ -50,23 +58,23 @@ class _Usage(Struct):
         details = self.input_tokens_details or self.prompt_tokens_details
         if details or self.prompt_tokens:
             cached = (details.cached_tokens or 0) if details else 0
-            return Tokens(sent - cached, max(output, (self.total_tokens or 0) - sent), cached)
+            return Tokens(_fresh(sent, cached), max(output, (self.total_tokens or 0) - sent), cached)
         return Tokens(sent, output, self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0)
 
 
 class _GeminiUsage(Struct, rename="camel"):
-    prompt_token_count: int = 0
-    tool_use_prompt_token_count: int = 0
-    cached_content_token_count: int = 0
-    candidates_token_count: int = 0
-    thoughts_token_count: int = 0
+    prompt_token_count: _Count = 0
+    tool_use_prompt_token_count: _Count = 0
+    cached_content_token_count: _Count = 0
+    candidates_token_count: _Count = 0
+    thoughts_token_count: _Count = 0
 
     def tokens(self) -> Tokens:
         sent, cached = (
             self.prompt_token_count + self.tool_use_prompt_token_count,
             self.cached_content_token_count,
         )
-        return Tokens(sent - cached, self.candidates_token_count + self.thoughts_token_count, cached)
+        return Tokens(_fresh(sent, cached), self.candidates_token_count + self.thoughts_token_count, cached)
 
 
 class _Candidate(Struct, rename="camel"):
@@ -83,8 +91,8 @@ class _Event(Struct):
     response: _Part | str | None = None
     usage_metadata: _GeminiUsage | None = field(default=None, name="usageMetadata")
     candidates: list[_Candidate] = []
-    prompt_eval_count: int = 0
-    eval_count: int = 0
+    prompt_eval_count: _Count = 0
+    eval_count: _Count = 0
 
     def report(self) -> tuple[Tokens, bool]:
         """The counts so far, and whether they are the last."""

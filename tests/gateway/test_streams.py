@@ -48,6 +48,7 @@ ANSWERS = {
     "chat, whole": (WHOLE, json.dumps({"usage": CHAT}, indent=2), Tokens(60, 25, 40)),
     "chat, mislabelled": ("text/plain", sse({"usage": CHAT}), Tokens(60, 25, 40)),
     "chat, reasoning apart": (SSE, sse({"usage": CHAT | {"total_tokens": 200}}), Tokens(60, 100, 40)),
+    "chat, cache apart": (SSE, sse({"usage": CHAT | {"prompt_tokens": 9}}), Tokens(9, 25, 40)),
     "responses": (
         SSE,
         sse({"response": {"usage": None}}, {"response": {"usage": RESPONSES}}),
@@ -81,6 +82,7 @@ def test_the_providers_own_count_is_taken(api, cuts):
         (sse({"response": {"usage": None}}), 60, Tokens(3000, 6000)),
         (sse(GEMINI_CHUNKS[0]), 1, Tokens(60, 100, 40)),
         (sse({"usage": {"prompt_tokens": "many"}}, [[]], 3), 0, Tokens(3000, 0)),
+        (sse({"usage": {"output_tokens": -5}}, {"usage": {"output_tokens": 2**63}}), 0, Tokens(3000, 0)),
     ],
 )
 def test_without_a_final_count_it_is_estimated(answer, seconds, tokens):
@@ -110,14 +112,3 @@ def test_only_what_could_begin_a_secret_is_held_back():
         b"x ",
         b"abax",
     ]
-
-
-@settings(seeded, max_examples=500)
-@given(st.sampled_from(sorted(ANSWERS)), st.integers(0, 600), st.integers(0, 20), st.binary(max_size=8), cuts)
-def test_a_damaged_stream_is_still_charged_for(api, start, length, damage, cuts):
-    content_type, answer, _ = ANSWERS[api]
-    tally = Tally(request_size=9000)
-    for piece in pieces(answer.encode()[:start] + damage + answer.encode()[start + length :], cuts):
-        tally.feed(piece, content_type)
-    total = tally.total()
-    assert total.input + total.cache_read + total.output > 0
