@@ -35,4 +35,11 @@ class Data(Struct, frozen=True):
     executable: bool = False
 
 
-Mount = Bind | Overlay | Data
+class Device(Struct, frozen=True):
+    """A device of the host, which works."""
+
+    source: Path
+    target: Path
+
+
+Mount = Bind | Overlay | Data | Device

@@ -11,13 +11,13 @@ The caller is hostile and keeps running, so:
 
 - A path is resolved inside the caller's root, and from then on we use descriptors and single names.
 - A mount point is never touched. From outside its namespace the kernel would let us move or detach it.
-- A rebuild that fails, or whose caller dies, is undone, and `settle` waits for that.
+- A rebuild that fails, or whose caller dies, is undone, and `settled` waits for that.
 - Each cell has a listener and a thread of its own, so a large rename delays no other cell.
 """
 
+import asyncio
 import ctypes
 import errno
-import fcntl
 import os
 import select
 import stat
@@ -25,14 +25,9 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
 
-from ocomb.incell import rename_filter
+from ocomb.propolis.traps import Call
 
-SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
-SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
-SECCOMP_IOCTL_NOTIF_ID_VALID = 0x40082102
-SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 SYS_OPENAT2 = 437
 RESOLVE_NO_XDEV, RESOLVE_NO_MAGICLINKS, RESOLVE_IN_ROOT = 0x01, 0x02, 0x10
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -41,46 +36,20 @@ PATH_MAX = 4096
 OVERLAYFS_SUPER_MAGIC = 0x794C7630
 
 MAX_DEPTH = 100
-_NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _libc = ctypes.CDLL(None, use_errno=True)
-
-
-class _Call(NamedTuple):
-    """A rename that waits for us."""
-
-    listener: int
-    id: int
-    pid: int
-    name: str
-    arguments: tuple[int, ...]
-
-    def is_waiting(self) -> bool:
-        try:
-            fcntl.ioctl(self.listener, SECCOMP_IOCTL_NOTIF_ID_VALID, struct.pack("Q", self.id))
-        except OSError:
-            return False
-        return True
-
-    def resume(self) -> None:
-        answer = struct.pack("QqiI", self.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE)
-        with suppress(OSError):
-            fcntl.ioctl(self.listener, SECCOMP_IOCTL_NOTIF_SEND, answer)
-
-
-_rebuilding: set[_Call] = set()
-_rebuilt = threading.Condition()
+_rebuilding: set[Call] = set()
 
 
 def serve(listener: int) -> None:
-    """Take over a cell's listener of `rename_filter`, until the last process under that filter has ended."""
+    """Take over a cell's listener of `traps`, until the last process under that filter has ended."""
     threading.Thread(target=_serve, args=[listener], name="renames", daemon=True).start()
 
 
-def settle() -> None:
-    """Call this between a cell's end and its harvest: it blocks until we have stopped writing there."""
-    with _rebuilt:
-        _rebuilt.wait_for(lambda: all(call.is_waiting() for call in _rebuilding))
+async def settled() -> None:
+    """Await this between a cell's end and its harvest: it waits until we have stopped writing there."""
+    while not all(call.is_waiting() for call in _rebuilding.copy()):
+        await asyncio.sleep(0.01)
 
 
 def _serve(listener: int) -> None:
@@ -88,19 +57,17 @@ def _serve(listener: int) -> None:
     pending.register(listener, select.POLLIN)
     with _closing(listener):
         while pending.poll()[0][1] & (select.POLLIN | select.POLLERR):
-            notification = bytearray(_NOTIFICATION.size)
             try:
-                fcntl.ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, notification)
+                call = Call.receive(listener)
             except (FileNotFoundError, InterruptedError):
                 continue
-            call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            call = _Call(listener, call_id, pid, rename_filter.CALLS[number], tuple(arguments))
-            with suppress(OSError, OverflowError):
-                _prepare(call)
+            if call.name != "knock":
+                with suppress(OSError, OverflowError):
+                    _prepare(call)
             call.resume()
 
 
-def _prepare(call: _Call) -> None:
+def _prepare(call: Call) -> None:
     if call.name == "rename":
         source, target = (AT_FDCWD, call.arguments[0]), (AT_FDCWD, call.arguments[1])
     else:
@@ -118,24 +85,13 @@ def _prepare(call: _Call) -> None:
         new = locate(*target)
         if os.fstat(old[0]).st_dev != os.fstat(new[0]).st_dev:
             return
-        stack.enter_context(_announced(call))
+        _rebuilding.add(call)
+        stack.callback(_rebuilding.remove, call)
         exchanged = call.name == "renameat2" and call.arguments[4] & RENAME_EXCHANGE
         for place in (old, new) if exchanged and _is_overlaid_folder(*new) else (old,):
             # A call that still waits also proves that its PID was not reused.
             if call.is_waiting():
                 _rebuild(*place, call.is_waiting)
-
-
-@contextmanager
-def _announced(call: _Call) -> Iterator[None]:
-    with _rebuilt:
-        _rebuilding.add(call)
-    try:
-        yield
-    finally:
-        with _rebuilt:
-            _rebuilding.remove(call)
-            _rebuilt.notify_all()
 
 
 def _read_path(pid: int, folder: int, address: int) -> bytes:

@@ -91,17 +91,17 @@ async def _work(queen: "Queen", flight: Flight) -> str:
     if flight.contract.bright != "command" and not flight.order.login:
         briefing = await gate.brief(briefing)
     receipt.contract, receipt.suspended = flight.contract, flight.clearance.suspended
-    queen.audit.append("contract", flight.id, contract=flight.contract)
-
-    async with harvests.staged(queen, flight) as stage:
-        home = queen.layout.home(receipt.bee, public=flight.contract.public)
-        try:
-            flown = await launcher.fly(briefing, stage.mounts, home)
-        finally:
-            flight.objections = await gate.review()
-        if flown.ending.cut_short:
-            queen.missions.sleep_if_spent(flight)
-        await harvests.conclude(queen, flight, _record_ending(flight, flown))
+    with queen.cells.expecting(flight.id):
+        queen.audit.append("contract", flight.id, contract=flight.contract)
+        async with harvests.staged(queen, flight) as stage:
+            home = queen.layout.home(receipt.bee, public=flight.contract.public)
+            try:
+                flown = await launcher.fly(briefing, stage.mounts, home)
+            finally:
+                flight.objections = await gate.review()
+            if flown.ending.cut_short:
+                queen.missions.sleep_if_spent(flight)
+            await harvests.conclude(queen, flight, _record_ending(flight, flown))
 
     if flight.order.mission:
         await queen.memory.remember(flight, flown.outcome)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ocomb import brights
 from ocomb.brights.command import swarmlet
 from ocomb.errors import BadInput, NotFound, Refusal
+from ocomb.files import is_within
 from ocomb.hive import badges
 from ocomb.hive.contract import Badges, Contract, in_honey
 from ocomb.hive.layout import hives_folder, runtime_folder, session_folder, xdg_folder
@@ -119,7 +120,7 @@ def _check_view(rights: Badges, settings: HiveSettings, vault: Vault) -> None:
     for private in (hives, *others):
         # The honey alone may lie inside a hive, or hold the hives, which staging hides.
         for path in shown if private is hives else (*shown, honey):
-            if private.is_relative_to(path) or (path is not honey and path.is_relative_to(private)):
+            if is_within(private, path) or (path is not honey and is_within(path, private)):
                 raise BadInput(f"reading {path} would show {private}", "name a narrower path")
 
 

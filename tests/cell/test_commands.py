@@ -41,7 +41,7 @@ async def test_exit_codes_are_passed_on(lab):
 
 @everywhere
 async def test_the_environment_is_the_plan_s(lab):
-    odd = {"word": "it's $(x) `y` \\ \n é \udcff", "setsid": "", "TERM": "dumb"}
+    odd = {"word": "it's $(x) `y` \\ \n é \udcff", "TERM": "dumb"}
     said = dict(pair.split("=", 1) for pair in (await lab.run(["env", "-0"], env=odd)).out.split("\0")[:-1])
     assert said.keys() - {"PWD"} == {"PATH", "HOME", *odd} and odd.items() <= said.items()
 

@@ -1,5 +1,6 @@
 """Folder renames in a real bwrap overlay, each beside the same run without the listener."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -8,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ocomb.incell import rename_filter
-from ocomb.propolis import renames
+from ocomb.propolis import renames, traps
 
 SYSTEM = ["--ro-bind", "/usr", "/usr", "--ro-bind", "/etc", "/etc", "--dev", "/dev", "--tmpfs", "/tmp"]
 SYSTEM += [word for name in ("bin", "lib", "lib64") for word in ("--symlink", f"usr/{name}", f"/{name}")]
@@ -23,7 +23,7 @@ def rename(old, new):
 def start_watched(argv, **options):
     """The filter stays on the thread that installs it, and that thread must outlive bwrap."""
     thread = ThreadPoolExecutor(1)
-    renames.serve(thread.submit(rename_filter.install).result())
+    renames.serve(thread.submit(traps.install).result())
     process = thread.submit(subprocess.Popen, argv, **options).result()
     process.thread = thread
     return process
@@ -164,7 +164,7 @@ def test_a_long_rebuild_delays_no_other_cell_and_ends_with_its_own(cell, tmp_pat
         assert Cell(tmp_path / "other").run(rename("src", "lib") + "; ls") == "lib\n"
         slow.kill()
         slow.communicate()
-        settled = pool.submit(renames.settle)
+        settled = pool.submit(asyncio.run, renames.settled())
         with pytest.raises(TimeoutError):
             settled.result(0.2)
         ours.send(b".")

@@ -1,24 +1,44 @@
-"""Builds a hive's cells."""
+"""Builds a hive's cells.
+
+A scope and bwrap's namespaces take longer than all the rest, so a spare has them ready. It cannot be
+stale: it serves only an equal wish, and all that its cell will see is mounted once its cycle is due.
+"""
 
 import asyncio
 import os
 import socket
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import NamedTuple
 
-from ocomb.dbusnext import MessageBus
+from ocomb.dbusnext import MessageBus, Variant
 from ocomb.errors import Refusal, Unavailable
-from ocomb.hive.contract import Enclosure, Limits
+from ocomb.hive.contract import Enclosure
 from ocomb.propolis import renames
 from ocomb.propolis.cell import enclosures, podman, scope, scratches
-from ocomb.propolis.cell.nurse import Order
+from ocomb.propolis.cell.nurse import Order, Walls
 from ocomb.propolis.cell.plan import Doors, Plan
 from ocomb.propolis.cell.running import Cell
 from ocomb.propolis.cell.scope import Cgroup
 from ocomb.propolis.cell.usher import Nurse, Usher
 
 _PATIENCE = 300
+_HEAD_START = 0.02  # A short cycle has its receipt before the next spare competes with it.
 
-Post = tuple[Nurse, Cgroup]
+
+class _Wish(NamedTuple):
+    """What can be done ahead. Only bwrap's walls are the same for every cycle."""
+
+    limits: dict[str, Variant]
+    walls: Walls | None
+
+
+class _Post(NamedTuple):
+    """A nurse in its scope."""
+
+    wish: _Wish
+    nurse: Nurse
+    cgroup: Cgroup
 
 
 class Cells:
@@ -29,7 +49,9 @@ class Cells:
         self._hive_name = hive_name
         self._bus = bus
         self._usher = Usher()
-        self._spare: tuple[object, asyncio.Task[Post]] | None = None
+        self._spare: _Post | None = None
+        self._promised: dict[str, _Post] = {}
+        self._preparing: asyncio.Task[None] | None = None
         self._closed = False
         self._sweeping = asyncio.create_task(scratches.sweep())
 
@@ -39,22 +61,39 @@ class Cells:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             return Doors(gateway_port=probe.getsockname()[1], channel=f"ocomb-{os.urandom(16).hex()}")
 
+    @contextmanager
+    def expecting(self, name: str) -> Iterator[None]:
+        """The plan `name` is about to be built. The spare mounts the system while its honey is staged."""
+        if spare := self._take_spare():
+            self._promised[name] = spare
+        try:
+            yield
+        finally:
+            if unused := self._promised.pop(name, None):
+                unused.nurse.dismiss()
+
     async def build(self, plan: Plan) -> Cell:
         """A complete cell, whose command has not started."""
         async with AsyncExitStack() as afterwards:
-            order = await self._order(plan, afterwards)
-            afterwards.callback(self._prepare_spare, plan.limits)
-            # A spare may have died while it waited. Nothing has run then, so a new one can try.
-            for post in (self._take_spare, self._new_post):
-                nurse, cgroup = await post(plan.limits)
+            walls, order = await self._order(plan, afterwards)
+            wish = _Wish(scope.properties(plan.limits), walls if walls.is_bwrap else None)
+            spare = self._promised.pop(plan.name, None) or self._take_spare()
+            if spare and spare.wish != wish:
+                spare.nurse.dismiss()
+                spare = None
+            # A spare that is gone has run nothing, so a new nurse can try.
+            for ready in (spare, None):
+                _, nurse, cgroup = post = ready or _due(await self._new_post(wish))
                 afterwards.callback(nurse.dismiss)
-                pid, listeners = await _carry_out(nurse, order, plan)
+                pid, listeners = await _carry_out(post, walls, order, plan)
                 if pid is not None:
                     break
             if self._closed:
                 raise Unavailable("the hive is stopping")
             if not isinstance(pid, int):
                 raise _failure(pid, cgroup.excess(plan.limits))
+            if not self._preparing or self._preparing.done():
+                self._preparing = asyncio.create_task(self._prepare_spare(wish))
             afterwards.callback(self.live.pop, plan.name, None)
             cell = self.live[plan.name] = Cell(plan, nurse, cgroup, pid, listeners, afterwards.pop_all())
             return cell
@@ -62,13 +101,14 @@ class Cells:
     async def close(self) -> None:
         self._closed = True
         await asyncio.gather(*(cell.stop("the hive was stopped") for cell in self.live.values()))
+        if self._preparing:
+            await self._preparing
         if self._spare:
-            with suppress(Refusal):
-                (await self._spare[1])[0].dismiss()
+            self._spare.nurse.dismiss()
         self._usher.close()
         await self._sweeping
 
-    async def _order(self, plan: Plan, afterwards: AsyncExitStack) -> Order:
+    async def _order(self, plan: Plan, afterwards: AsyncExitStack) -> tuple[Walls, Order]:
         if plan.enclosure == "bwrap":
             return enclosures.bwrap(plan)
         scratch = await afterwards.enter_async_context(scratches.scratch())
@@ -76,33 +116,43 @@ class Cells:
             return await podman.order(plan, scratch)
         return enclosures.none(plan, scratch)
 
-    def _prepare_spare(self, limits: Limits) -> None:
-        """Moving a process to a scope takes longer than all the rest, so the next one is moved ahead."""
+    async def _prepare_spare(self, wish: _Wish) -> None:
+        await asyncio.sleep(_HEAD_START)
         if not self._spare and not self._closed:
-            self._spare = scope.properties(limits), asyncio.create_task(self._new_post(limits))
-
-    async def _take_spare(self, limits: Limits) -> Post:
-        spare, self._spare = self._spare, None
-        if spare:
             with suppress(Refusal):
-                nurse, cgroup = await spare[1]
-                if spare[0] == scope.properties(limits):
-                    return nurse, cgroup
-                nurse.dismiss()
-        return await self._new_post(limits)
+                self._spare = await self._new_post(wish)
 
-    async def _new_post(self, limits: Limits) -> Post:
-        nurse = await self._usher.call_nurse()
-        if not self._bus:
-            return nurse, Cgroup()
+    def _take_spare(self) -> _Post | None:
+        spare, self._spare = self._spare, None
+        if spare and spare.nurse.has_news:  # Of a failure, whose cause may have passed.
+            spare.nurse.dismiss()
+            return None
+        return spare and _due(spare)
+
+    async def _new_post(self, wish: _Wish) -> _Post:
+        nurse, cgroup = await self._usher.call_nurse(), Cgroup()
         try:
-            return nurse, await scope.enter(self._bus, self._hive_name, nurse.pid, limits)
+            if self._bus:
+                cgroup = await scope.enter(self._bus, self._hive_name, nurse.pid, wish.limits)
         except BaseException:
             nurse.dismiss()
             raise
+        if wish.walls:
+            nurse.tell(wish.walls)
+        return _Post(wish, nurse, cgroup)
 
 
-async def _carry_out(nurse: Nurse, order: Order, plan: Plan) -> tuple[object, list[int]]:
+def _due(post: _Post) -> _Post:
+    if post.wish.walls:
+        post.nurse.tell("due")
+    return post
+
+
+async def _carry_out(post: _Post, walls: Walls, order: Order, plan: Plan) -> tuple[object, list[int]]:
+    nurse = post.nurse
+    if not post.wish.walls:
+        nurse.tell(walls)
+        nurse.tell("due")
     nurse.tell(order, plan.stdio)
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):

@@ -2,6 +2,9 @@
 
 bwrap's own `--block-fd` also opens when its pipe closes. The gate's script comes on a descriptor,
 so the command's environment is in no argument list, and the gate itself runs without it.
+
+A gate that is started ahead of its cycle has neither that script nor its streams. A shell cannot take
+descriptors from a socket, so it knocks: it makes a call that `traps` holds while the nurse puts them in.
 """
 
 import os
@@ -9,18 +12,23 @@ import re
 from shlex import join, quote
 
 from ocomb.errors import BadInput
-from ocomb.propolis.cell.nurse import FILE_FDS, GATE_FD, STDIO_FDS
+from ocomb.propolis.cell.nurse import FILE_FDS, GATE_FD, SCRIPT_FD, STDIO_FDS
 from ocomb.propolis.cell.plan import Plan
+from ocomb.propolis.traps import KNOCK
 
-COMMAND = ("/bin/sh", "-c", f". /proc/self/fd/{FILE_FDS[0]}", "ocomb")
+_ARRIVAL = f"""\
+echo >&{GATE_FD}
+test -s /proc/self/fd/{SCRIPT_FD} || kill -0 {KNOCK} 2>&-
+. /proc/self/fd/{SCRIPT_FD}
+"""
+COMMAND = ("setsid", "/bin/sh", "-c", _ARRIVAL, "ocomb")
 
 _SCRIPT = """\
-setsid=$(command -v setsid) || {{ echo 'setsid was not found' >&2; exit 125; }}
-echo >&{gate} && read -r word <&{gate} && [ "$word" = go ] || exit 125
+read -r word <&{gate} && [ "$word" = go ] || exit 125
 exec {streams} {closings}
-cd {cwd} || exit 125
-set -- "$setsid" {terminal} -- {argv}
-unset setsid word HOME HOSTNAME LC_ALL OLDPWD PATH PWD SHLVL TERM container
+cd {cwd} {terminal} || exit 125
+set -- {argv}
+unset word HOME HOSTNAME LC_ALL OLDPWD PATH PWD SHLVL TERM container
 {exports}
 case {program} in */*) test -e {program} ;; *) command -v -- {program} >/dev/null ;; esac ||
     {{ printf 'ocomb: %s: command not found in the cell\\n' {program} >&2; exit 127; }}
@@ -37,9 +45,10 @@ def script(plan: Plan) -> bytes:
     text = _SCRIPT.format(
         gate=GATE_FD,
         streams=" ".join(_stream(number, fd) for number, fd in enumerate(plan.stdio)),
-        closings=" ".join(f"{fd}>&-" for fd in (GATE_FD, *STDIO_FDS, *FILE_FDS)),
+        closings=" ".join(f"{fd}>&-" for fd in (GATE_FD, *STDIO_FDS, SCRIPT_FD, *FILE_FDS)),
         cwd=quote(str(plan.cwd)),
-        terminal="-c" if plan.terminal else "",
+        # The first terminal that a session's leader opens becomes its own.
+        terminal="</proc/self/fd/0" if plan.terminal else "",
         argv=join(plan.argv),
         exports="\n".join(f"export {name}={quote(value)}" for name, value in plan.env.items()),
         program=quote(plan.argv[0]),

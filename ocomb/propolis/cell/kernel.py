@@ -29,7 +29,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def _call(function: str, *arguments: object, path: object = None) -> int:
     words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
-    result: int = _libc[function](*words)
+    result: int = getattr(_libc, function)(*words)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
     return result

@@ -8,6 +8,8 @@ overlay syncs a whole file system.
 
     daemon                          nurse
                                     its pid
+    Walls                    ──►    (it starts bwrap now, where the kernel lets a gate knock)
+    "due"                    ──►    (only now does it look at anything that the cell will see)
     Order, stdio             ──►    "renames" and their listener, where the kernel allows it
                                     the command's pid and the listeners, or a Refusal
     "go"
@@ -34,27 +36,41 @@ from typing import Any, NoReturn
 from msgspec import Struct
 
 from ocomb.errors import Refusal, Unavailable
-from ocomb.incell import rename_filter
+from ocomb.propolis import traps
 from ocomb.propolis.cell import kernel, view
 from ocomb.propolis.mounts import Mount
 from ocomb.text import harmless
 
 # What the enclosure and the gate find open. dash can name no descriptor above 9.
-GATE_FD, STDIO_FDS, FILE_FDS = 3, (4, 5, 6), (7, 8, 9)
+GATE_FD, STDIO_FDS, SCRIPT_FD, FILE_FDS = 3, (4, 5, 6), 7, (8, 9)
 
 Address = tuple[str, int] | str
 
 
-class Order(Struct, frozen=True):
-    """Run `argv`, with `files` on FILE_FDS. Without `mounts` there are no namespaces to enter."""
+class Walls(Struct, frozen=True):
+    """How to start an enclosure, with `files` on FILE_FDS. `edition` changes when its program does.
+
+    `system` is what it shows whatever the cycle. Without that, there are no namespaces to enter.
+    """
 
     argv: Sequence[str]
-    env: Mapping[str, str]
-    files: Sequence[bytes]
-    listen: Sequence[Address]
-    mounts: Sequence[Mount] | None = None
+    env: Mapping[str, str] = {}
+    files: Sequence[bytes] = ()
+    edition: int = 0
+    system: Sequence[Mount] = ()
     scratch_size: int = 0
-    console: bool = False
+
+    @property
+    def is_bwrap(self) -> bool:
+        return self.argv[0].endswith("/bwrap")
+
+
+class Order(Struct, frozen=True):
+    """What is particular to a cycle. `script` is the gate's."""
+
+    script: bytes
+    listen: Sequence[Address]
+    mounts: Sequence[Mount] = ()
 
 
 def send(line: socket.socket, message: object, fds: Sequence[int] = ()) -> None:
@@ -121,20 +137,20 @@ class _Nurse:
 
     def serve(self) -> NoReturn:
         try:
-            with suppress(ConnectionError):
+            # To be ended before the order is to have done nothing, so the daemon can ask another nurse.
+            with suppress(ConnectionError, EOFError):
                 send(self._daemon, os.getpid())
-                if self._readable(self._daemon) and (request := receive(self._daemon))[0]:
-                    send(self._daemon, self._oversee(*request))
-                    while receive(self._daemon)[0]:
-                        pass
+                send(self._daemon, self._oversee())
+                while receive(self._daemon)[0]:
+                    pass
         except Exception:
             sys.excepthook(*sys.exc_info())
         finally:
             os._exit(0)
 
-    def _oversee(self, order: Order, stdio: list[int]) -> object:
+    def _oversee(self) -> object:
         try:
-            self._build(order, stdio)
+            self._build()
             self._obey()
         except Refusal as refusal:
             return refusal
@@ -150,32 +166,53 @@ class _Nurse:
     def _note_termination(self, *_: object) -> None:
         self._terminated = True
 
-    def _build(self, order: Order, stdio: list[int]) -> None:
-        complaints = memory_file(b"")
-        if order.mounts is not None and (renames := rename_filter.install()) is not None:
-            send(self._daemon, "renames", [renames])
-            os.close(renames)
-        self._launch(order, stdio, complaints)
-        if not self._readable(self._gate):
-            raise _failure(harmless(os.pread(complaints, 2000, 0).strip()) or f"{order.argv[0]} was killed")
-        # The kernel says who wrote, as a pid of our own namespace.
-        credentials = self._gate.recvmsg(1, socket.CMSG_SPACE(12))[1][0][2]
-        command = struct.unpack("iII", credentials)[0]
-        if order.mounts is not None:
-            as_root = os.getuid() == 0
-            network, mounts = (os.open(f"/proc/{command}/ns/{kind}", os.O_RDONLY) for kind in ("net", "mnt"))
-            kernel.setns(fcntl.ioctl(network, kernel.NS_GET_USERNS))
-            kernel.setns(network)
-            view.furnish(mounts, order.mounts, order.scratch_size, as_root)
-        self._hand_over(command, [_listen(address) for address in order.listen])
+    def _build(self) -> None:
+        walls, _ = self._next_request()
+        listener = traps.install() if walls.system else None
+        if listener is not None and walls.is_bwrap:
+            gate = self._raise(walls, [])
+            self._next_request()
+            try:
+                workshop = _open_workshop(gate, walls)
+                order, stdio = self._next_request()
+            finally:
+                self._expect(listener)  # A gate that has died explains any failure.
+            _answer_knock(listener, [*stdio, memory_file(order.script)])
+            self._pass_on(listener)
+        else:
+            self._next_request()
+            order, stdio = self._next_request()
+            if listener is not None:
+                self._pass_on(listener)  # podman renames files as it starts.
+            gate = self._raise(walls, [*stdio, memory_file(order.script)])
+            workshop = _open_workshop(gate, walls)
+        if workshop:
+            workshop.assemble(order.mounts)
+            workshop.furnish()
+        self._hand_over(gate, [_listen(address) for address in order.listen])
 
-    def _launch(self, order: Order, stdio: list[int], complaints: int) -> None:
-        # bwrap shows the terminal on its standard output as /dev/console, where ttyname(3) finds it.
-        given = [stdio[0] if order.console else complaints, complaints, self._gate_inside.fileno(), *stdio]
-        given += map(memory_file, order.files)
+    def _next_request(self) -> tuple[Any, list[int]]:
+        self._expect(self._daemon.fileno())
+        if (request := receive(self._daemon))[0] is None:
+            raise EOFError
+        return request
+
+    def _expect(self, fd: int) -> None:
+        if not self._readable(fd):
+            raise EOFError
+
+    def _pass_on(self, listener: int) -> None:
+        send(self._daemon, "renames", [listener])
+        os.close(listener)
+
+    def _raise(self, walls: Walls, gifts: list[int]) -> int:
+        """Start the enclosure, and return the pid of its gate. Without `gifts`, that will knock for them."""
+        complaints = memory_file(b"")
+        gifts = gifts or [memory_file(b"") for _ in (*STDIO_FDS, SCRIPT_FD)]
+        given = [complaints, complaints, self._gate_inside.fileno(), *gifts, *map(memory_file, walls.files)]
         aside = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 10) for fd in given]
-        program = order.argv[0]
-        if os.getuid() == 0 and order.mounts is not None:
+        program = walls.argv[0]
+        if os.getuid() == 0 and walls.is_bwrap:
             # Root's cell owns whatever /proc/1/exe leads to (CVE-2019-5736), so let that be a copy.
             copy = fcntl.fcntl(memory_file(Path(program).read_bytes()), fcntl.F_DUPFD_CLOEXEC, 10)
             program = f"/proc/self/fd/{copy}"
@@ -183,21 +220,26 @@ class _Nurse:
         score = Path("/proc/self/oom_score_adj")
         usual = score.read_bytes()
         score.write_bytes(b"1000")
-        self._enclosure = os.posix_spawn(
+        self._enclosure = os.posix_spawnp(
             program,
-            list(order.argv),
-            order.env,
+            list(walls.argv),
+            walls.env,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(aside, 1)],
             setsigdef=signal.valid_signals(),
             setsigmask=(),
         )
         with suppress(PermissionError):
             score.write_bytes(usual)
-        for fd in (*aside, *stdio):
+        for fd in (*aside, *gifts):
             os.close(fd)
+        if not self._readable(self._gate.fileno()):
+            raise _failure(harmless(os.pread(complaints, 2000, 0).strip()) or f"{walls.argv[0]} was killed")
+        # The kernel says who wrote, as a pid of our own namespace.
+        credentials = self._gate.recvmsg(1, socket.CMSG_SPACE(12))[1][0][2]
+        return int(struct.unpack("iII", credentials)[0])
 
     def _obey(self) -> None:
-        while self._readable(self._daemon):
+        while self._readable(self._daemon.fileno()):
             match receive(self._daemon)[0]:
                 case "go":
                     self._gate.send(b"go\n")
@@ -214,12 +256,15 @@ class _Nurse:
         for each in sockets:
             each.close()
 
-    def _readable(self, line: socket.socket) -> bool:
-        """Wait for `line`, reaping meanwhile. False if anything else comes first that ends the cell."""
+    def _readable(self, fd: int) -> bool:
+        """Wait for `fd`, reaping meanwhile. False if anything else comes first that ends the cell."""
+        watch = select.poll()
+        watch.register(self._daemon, select.POLLHUP)
+        for each in (fd, self._signals):
+            watch.register(each, select.POLLIN)
         while self._exit_code is None and not self._terminated:
-            ready = select.select([self._signals, self._daemon.fileno(), line.fileno()], [], [])[0]
-            if self._signals not in ready:
-                return line.fileno() in ready
+            if self._signals not in (ready := dict(watch.poll())):
+                return bool(ready.get(fd, 0) & select.POLLIN)
             os.read(self._signals, 4096)
             with suppress(ChildProcessError):
                 while self._reap(os.WNOHANG):
@@ -241,6 +286,23 @@ class _Nurse:
                     with suppress(PermissionError):
                         os.kill(pid, signal.SIGKILL)
                 self._reap()
+
+
+def _answer_knock(listener: int, gifts: list[int]) -> None:
+    """A call is received only now: from then on it cannot be frozen, and would keep the machine awake."""
+    knock = traps.Call.receive(listener)
+    for ours, theirs in zip(gifts, (*STDIO_FDS, SCRIPT_FD), strict=True):
+        knock.give(ours, theirs)
+        os.close(ours)
+    knock.resume()
+
+
+def _open_workshop(gate: int, walls: Walls) -> view.Workshop | None:
+    if not walls.system:
+        return None
+    workshop = view.Workshop(gate, walls.scratch_size)
+    workshop.assemble(walls.system)
+    return workshop
 
 
 def _listen(address: Address) -> socket.socket:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ocomb import processes
 from ocomb.errors import NotFound, Unavailable
 from ocomb.propolis.cell import enclosures, gate, seccomp, system
-from ocomb.propolis.cell.nurse import FILE_FDS, GATE_FD, Order
+from ocomb.propolis.cell.nurse import GATE_FD, SCRIPT_FD, Order, Walls
 from ocomb.propolis.cell.plan import Plan
 from ocomb.propolis.mounts import Bind
 from ocomb.text import harmless
@@ -28,7 +28,7 @@ _NO_EXTRAS = (
 # fmt: on
 
 
-async def order(plan: Plan, scratch: Path) -> Order:
+async def order(plan: Plan, scratch: Path) -> tuple[Walls, Order]:
     if os.getuid() == 0:
         raise Unavailable("the podman enclosure is rootless", 'as root, set `enclosure = "bwrap"`')
     # podman keeps its user namespace alive with a process that all the user's containers share.
@@ -44,25 +44,13 @@ async def order(plan: Plan, scratch: Path) -> Order:
         # The keeper alone is mapped. `--userns=keep-id` would open the folders above the root to others.
         *(f"--uidmap={uid}:0:1", f"--gidmap={gid}:0:1"),
         *(f"--hostname={system.HOSTNAME}", "--workdir=/", f"--env=PATH={processes.SYSTEM_PATH}"),
-        *(f"--security-opt=seccomp={profile}", f"--preserve-fds={FILE_FDS[0] - GATE_FD + 1}"),
-        *([f"--volume={os.ttyname(plan.stdio[0])}:/dev/console:dev"] if plan.terminal else []),
+        *(f"--security-opt=seccomp={profile}", f"--preserve-fds={SCRIPT_FD - GATE_FD + 1}"),
         *(_root_like(host, scratch / "root") if host else _given_root(plan)),
         # The init makes its child the leader of a group, and a leader cannot start a session.
         *("/bin/sh", "-c", '"$@"; exit', "ocomb", *gate.COMMAND),
     ]
-    return Order(
-        argv=argv,
-        env=_environment(),
-        files=[gate.script(plan)],
-        listen=enclosures.ways_out(plan),
-        mounts=[
-            *(host.mounts if host else ()),
-            Bind(nothing, Path("/sys")),
-            *system.own_files(),
-            *plan.mounts,
-        ],
-        scratch_size=enclosures.scratch_size(plan),
-    )
+    mounts = [*(host.mounts if host else ()), Bind(nothing, Path("/sys"))]
+    return enclosures.walled(Walls(argv, _environment()), plan, mounts)
 
 
 async def forget(scratch: Path) -> None:

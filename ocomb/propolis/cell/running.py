@@ -66,8 +66,7 @@ class Cell:
         """Signal the command's process group, as a terminal would."""
         if not self._gone:
             with suppress(ProcessLookupError, PermissionError):
-                # Until the command has made its own session, its group is not the cell's alone.
-                (os.killpg if os.getpgid(self.pid) == self.pid else os.kill)(self.pid, number)
+                os.killpg(self.pid, number)
 
     async def stop(self, reason: str) -> Ending:
         """End it. The command has a moment to tidy up."""
@@ -159,7 +158,7 @@ class Cell:
             if not isinstance(exit_code, int):
                 await self._kill_unattended()
                 exit_code = 128 + SIGKILL
-            await asyncio.to_thread(renames.settle)
+            await renames.settled()
             return Ending(exit_code, self._cut_short, self._cgroup.number("memory.peak") or self._peak_memory)
 
     async def _hear_out(self) -> object:

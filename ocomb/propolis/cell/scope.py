@@ -64,10 +64,10 @@ def properties(limits: Limits) -> dict[str, Variant]:
     }
 
 
-async def enter(bus: MessageBus, hive: str, pid: int, limits: Limits) -> Cgroup:
-    """Move `pid` to a new scope with `limits`."""
+async def enter(bus: MessageBus, hive: str, pid: int, limits: dict[str, Variant]) -> Cgroup:
+    """Move `pid` to a new scope with `limits`, which are some `properties`."""
     unit, hive_unit = f"ocomb-{hive}-{os.urandom(6).hex()}.scope", f"ocomb@{hive}.service"
-    wishes = properties(limits) | {
+    wishes = limits | {
         "Description": Variant("s", f"A cell of hive {hive}"),
         "PIDs": Variant("au", [pid]),
         "CollectMode": Variant("s", "inactive-or-failed"),

@@ -11,14 +11,16 @@ carried into the cell as a detached tree. Three rules:
 """
 
 import errno
+import fcntl
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ocomb.errors import BadInput, Unavailable
+from ocomb.files import is_within
 from ocomb.propolis.cell import kernel
-from ocomb.propolis.mounts import Bind, Data, Mount, Overlay
+from ocomb.propolis.mounts import Bind, Data, Device, Mount, Overlay
 
 MOST_PIECES = 10_000
 
@@ -28,59 +30,36 @@ _EMPTY = f"{_BENCH}/empty"
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
-def furnish(cell_mounts: int, mounts: Sequence[Mount], scratch_size: int, as_root: bool) -> None:
-    """Attach `mounts` in the namespace `cell_mounts`, and make the rest of its root read-only."""
-    workshop = _Workshop(scratch_size)
-    ordered = sorted(mounts, key=lambda mount: len(mount.target.parts))
-    trees = [workshop.assemble(mount) for mount in ordered]
-    kernel.setns(cell_mounts)
-    try:
-        _attach(ordered, trees)
-        for path in ("/", "/dev", *(_owned_by_root() if as_root else ())):
-            kernel.mount_setattr(path, kernel.MOUNT_ATTR_RDONLY)
-    finally:
-        kernel.setns(workshop.namespace)
+class Workshop:
+    """To open it is to join the user and network namespaces of the process `gate`, for good."""
 
-
-def _attach(mounts: Sequence[Mount], trees: Sequence[int]) -> None:
-    lasting: list[Path] = []
-    for mount, tree in zip(mounts, trees, strict=True):
-        target = Path(os.path.realpath(mount.target))
-        if above := next((folder for folder in lasting if target.is_relative_to(folder)), None):
-            if isinstance(mount, Bind) and mount.source == mount.target and not mount.writable:
-                continue  # The writable mount has its own view of that very path.
-            raise BadInput(f"{mount.target} cannot be mounted inside {above}, which the cell can write")
-        if stat.S_ISDIR(os.fstat(tree).st_mode):
-            os.makedirs(target, exist_ok=True)
-        elif not target.exists():
-            os.makedirs(target.parent, exist_ok=True)
-            os.mknod(target)
-        kernel.move_mount(tree, str(target))
-        if _outlives_cell(mount):
-            lasting.append(target)
-
-
-def _outlives_cell(mount: Mount) -> bool:
-    return mount.writable if isinstance(mount, Bind) else isinstance(mount, Overlay) and bool(mount.upper)
-
-
-def _owned_by_root() -> list[str]:
-    """With no capability at all, root could still change the host's modes of these."""
-    devices = [entry.path for entry in os.scandir("/dev") if stat.S_ISCHR(os.lstat(entry).st_mode)]
-    return ["/proc", *devices]
-
-
-class _Workshop:
-    def __init__(self, scratch_size: int) -> None:
+    def __init__(self, gate: int, scratch_size: int) -> None:
+        self._as_root = os.getuid() == 0
+        network, self._cell = (os.open(f"/proc/{gate}/ns/{kind}", os.O_RDONLY) for kind in ("net", "mnt"))
+        kernel.setns(fcntl.ioctl(network, kernel.NS_GET_USERNS))
+        kernel.setns(network)
         kernel.unshare(kernel.CLONE_NEWNS)
         kernel.mount("/", "/", flags=kernel.MS_REC | kernel.MS_SLAVE)
         kernel.mount("scratch", _BENCH, "tmpfs", options=f"size={scratch_size}")
         os.mkdir(_EMPTY)
-        self.namespace = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+        self._own = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+        self._trees: list[tuple[Mount, int]] = []
         self._places = 0
 
-    def assemble(self, mount: Mount) -> int:
-        """`mount` as a detached tree."""
+    def assemble(self, mounts: Iterable[Mount]) -> None:
+        self._trees += ((mount, self._detached(mount)) for mount in mounts)
+
+    def furnish(self) -> None:
+        """Attach all that is assembled, and make the rest of the cell's root read-only."""
+        kernel.setns(self._cell)
+        try:
+            _attach(self._trees)
+            for path in ("/", "/dev", *(_owned_by_root() if self._as_root else ())):
+                kernel.mount_setattr(path, kernel.MOUNT_ATTR_RDONLY)
+        finally:
+            kernel.setns(self._own)
+
+    def _detached(self, mount: Mount) -> int:
         place = self._new_place()
         attributes = kernel.MOUNT_ATTR_NOSUID | kernel.MOUNT_ATTR_NODEV
         match mount:
@@ -88,6 +67,8 @@ class _Workshop:
                 Path(place).write_bytes(mount.content)
                 os.chmod(place, 0o555 if mount.executable else 0o444)
                 attributes |= kernel.MOUNT_ATTR_RDONLY
+            case Device():
+                place, attributes = str(mount.source), kernel.MOUNT_ATTR_NOSUID
             case Bind(writable=True):
                 place = _check_source(mount.source)
             case Bind():
@@ -146,12 +127,40 @@ class _Workshop:
                 self._show(f"{source}/{name}", f"{place}/{name}")
 
 
+def _attach(trees: Iterable[tuple[Mount, int]]) -> None:
+    lasting: list[str] = []
+    for mount, tree in sorted(trees, key=lambda pair: len(pair[0].target.parts)):
+        target = os.path.realpath(mount.target)
+        if above := next((folder for folder in lasting if is_within(target, folder)), None):
+            if isinstance(mount, Bind) and mount.source == mount.target and not mount.writable:
+                continue  # The writable mount has its own view of that very path.
+            raise BadInput(f"{mount.target} cannot be mounted inside {above}, which the cell can write")
+        if not os.access(target, os.F_OK):
+            if not os.access(parent := os.path.dirname(target), os.F_OK):
+                os.makedirs(parent)
+            (os.mkdir if stat.S_ISDIR(os.fstat(tree).st_mode) else os.mknod)(target)
+        kernel.move_mount(tree, target)
+        if _outlives_cell(mount):
+            lasting.append(target)
+
+
+def _outlives_cell(mount: Mount) -> bool:
+    return mount.writable if isinstance(mount, Bind) else isinstance(mount, Overlay) and bool(mount.upper)
+
+
+def _owned_by_root() -> list[str]:
+    """With no capability at all, root could still change the host's modes of these."""
+    devices = [entry.path for entry in os.scandir("/dev") if stat.S_ISCHR(os.lstat(entry).st_mode)]
+    return ["/proc", *devices]
+
+
 def _check_source(source: Path) -> str:
-    real = Path(os.path.realpath(source))
-    of_the_kernel = any(map(real.is_relative_to, _KERNEL_FOLDERS)) and not real.is_relative_to("/dev/shm")
-    if of_the_kernel or real == real.parent:
+    real = os.path.realpath(source)
+    if real == "/" or (
+        any(is_within(real, top) for top in _KERNEL_FOLDERS) and not is_within(real, "/dev/shm")
+    ):
         raise BadInput(f"{source} cannot be given to a cell", "name a folder of ordinary files")
-    return str(real)
+    return real
 
 
 def _mount_overlay(place: str, **layers: Sequence[Path | str]) -> None:
