@@ -1,6 +1,10 @@
 """The `ocomb` command. Each subcommand is imported only when it is the one asked for."""
 
 import gc
+
+gc.set_threshold(50_000)  # A start makes no garbage, yet looking for some would take a twentieth of it.
+# ruff: noqa: E402
+
 import os
 import sys
 from importlib import import_module

@@ -12,7 +12,6 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import large
 from hives import Hive, git, make_project, until
 
 from ocomb.cli.client import Hive as Client
@@ -52,6 +51,15 @@ def command(*argv, cwd=scratch, env=peer_environment):
         )
         assert done.returncode == 0, f"{argv}: {done.stdout}{done.stderr}"
         return done.stdout
+
+    return run
+
+
+def on_a_terminal(*argv, cwd, env=peer_environment):
+    def run():
+        screen, terminal = os.openpty()
+        with open(screen), open(terminal) as streams:
+            subprocess.run(argv, cwd=cwd, env=env, stdin=streams, stdout=streams, stderr=streams, check=True)
 
     return run
 
@@ -97,6 +105,7 @@ def cycles(stack):
     native = next(TOOLS.glob("agents/**/vendor/*/bin/codex"))
     for files in (0, 20_000):
         hive = new_hive(stack, files)
+        del hive.env["OCOMB_HIVE"]  # It is found by the folder, as a person's is.
         client, quiet = Client(Layout(hive.root)), os.open(os.devnull, os.O_RDWR)
         sandbox = ("sandbox", "-P", ":workspace", "--", "true")
 
@@ -117,6 +126,12 @@ def cycles(stack):
             srt=timed(command("srt", "true", cwd=hive.honey)),
         )
         report(f"ocomb run -- true, {files:,} files, ms", figures, "codex", 0.5)
+        figures = interleaved(
+            20,
+            ocomb=timed(on_a_terminal("ocomb", "run", "--", "true", cwd=hive.honey, env=hive.env)),
+            codex=timed(on_a_terminal("codex", *sandbox, cwd=hive.honey)),
+        )
+        report("The same on a terminal, ms", figures, "codex", 0.5)
 
 
 def serve(listener):
@@ -262,12 +277,7 @@ def prepare_codex():
 
 if __name__ == "__main__":
     prepare_codex()
-    measures = {
-        "cycles": cycles,
-        "tunnels": tunnels,
-        "daemons": daemons,
-        "large": lambda stack: large.compare(stack, new_hive),
-    }
+    measures = {"cycles": cycles, "tunnels": tunnels, "daemons": daemons}
     for name in sys.argv[1:] or measures:
         with ExitStack() as stack:
             measures[name](stack)
