@@ -107,12 +107,21 @@ class Script:
             word = root.descendant_for_byte_range(*timed.span())
             if word and word.parent and word.parent.type == "command_name":
                 root = self._parse(source := source[: timed.start()] + b"    " + source[timed.end() :])
-        if root.has_error or "\0" in text:
+        if root.has_error or "\0" in text or self._skips_an_escaped_blank(root, source):
             self._doubt("it does not parse")
         self._walk(root, source, lifted, depth)
         # It knows a line's continuation only after a word and a space.
         if re.search(rb"(?<!\S )\\\n", source):
             self._read(text.replace("\\\n", ""), depth + 1)
+
+    def _skips_an_escaped_blank(self, root: "Node", source: bytes) -> bool:
+        """The grammar takes `"a"\\ b` for two words."""
+        for escape in re.finditer(rb"\\([ \t])|\\\\", source):
+            if escape[1] and (holder := root.descendant_for_byte_range(*escape.span())):
+                self._spend("")
+                if holder.child_count and holder.type != "string":
+                    return True
+        return False
 
     def _walk(self, root: "Node", source: bytes, lifted: dict[int, Document], depth: int) -> None:
         redirects: dict[int, list[Node]] = {}
@@ -150,7 +159,8 @@ class Script:
                     for each in node.children_by_field_name("value")
                     if each.type != "array"
                 ]
-                self._values.setdefault(_text(children[0], source), []).append(values or ["$"])
+                unset = [] if depth == 0 and _always_runs(node) else [""]
+                self._values.setdefault(_text(children[0], source), []).append((values or ["$"]) + unset)
             stack.extend(reversed(children))
         for document in lifted.values():
             if document.expands:
@@ -234,9 +244,12 @@ class Script:
                 self._run(inner, fed, depth + 1)
 
     def _spelt_out(self, program: str) -> list[str]:
-        """What `$(which make)` can be, or `$CC` if the text does nothing with CC but set it and use it."""
+        """What `$(which make)` can be, or `$CC` if the text does nothing with CC but set it and use it.
+
+        Where it can be nothing, the next word is the program.
+        """
         if found := _LOOKED_UP.fullmatch(program):
-            return [found[1]]
+            return [found[1], ""]
         if not (found := _VARIABLE.fullmatch(program)):
             return []
         name = found[1] or found[2]
@@ -294,9 +307,20 @@ def _misread(node: "Node", source: bytes) -> bool:
         return not re.search(rb"(?:\A|(?:\A|[^\\])[ \t\n;&|(])\Z", before)
     if node.type == "variable_assignment":
         return not re.match(rb"[ \t\n;&|()<>,]|\\\n|\Z", source[node.end_byte : node.end_byte + 2])
+    if node.type == "file_descriptor":
+        return not _text(node, source).isdigit()
     if node.type == "simple_expansion" and len(_text(node, source).split()) > 1:
         return not node.parent or node.parent.type != "string"
     return node.type == "heredoc_redirect"
+
+
+def _always_runs(node: "Node") -> bool:
+    """Whether it runs whatever else does, and in the script's own shell."""
+    while (above := node.parent) and above.type != "program":
+        if above.type != "declaration_command" and (above.type != "list" or node.prev_sibling):
+            return False
+        node = above
+    return not node.next_sibling or node.next_sibling.type != "&"
 
 
 def _redirects(node: "Node") -> "list[Node]":

@@ -83,6 +83,10 @@ def commands(text):
         'G=ls; true && G=git; "${G}" push',
         "for c in ls 'git push'; do $c; done",
         "G=$(which git); $G push",
+        "$(which nothing) git push",
+        "false && G=ls; $G git push",
+        "(G=ls); $G git push",
+        "sh -c G=ls; $G git push",
     ],
 )
 def test_a_command_is_found_wherever_it_is(text):
@@ -118,6 +122,8 @@ def test_text_about_a_command_is_not_that_command(text):
         'eval "$x"',
         "echo \\ #; git push",
         "x=$ git push",
+        "cat 'my'\\ secret",
+        "kill -9>log 1",
         ">a >b >c git push >d {",
         "x=#}[ y= git push ]",
         "G=ls; read G; $G push",
