@@ -45,9 +45,7 @@ def sealed_hive():
     return scratch, layout, seals
 
 
-@target(
-    "0 3 1 x", "1 40 2 AA", "1 300 0 \n", "2 1 0  ", '2 1 0 "more":[0],', "2 30 1 2", "2 300 4 =="
-)
+@target("0 3 1 x", "1 40 2 AA", "1 300 0 \n", "2 1 0  ", '2 1 0 "more":[0],', "2 30 1 2", "2 300 4 ==")
 def seal(edit):
     """Which file (the sealed one, its sidecar or the index), where, how many bytes go, and what comes."""
     try:
