@@ -48,6 +48,9 @@ class Quarantine:
             comment = f"ocomb quarantine 1\thive:{self._layout.name}\tfile:{file}"
             write_file(sidecar, self._vault.sidecar(content, comment))
 
+    def count(self) -> int:
+        return sum(1 for _ in self._folder.glob("*.json"))
+
     def items(self) -> list[Quarantined]:
         return sorted(map(_read, self._folder.glob("*.json")), key=lambda item: item.time)
 

@@ -35,6 +35,7 @@ INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (day, bee) DO U
     cache_read = cache_read + excluded.cache_read, cache_write = cache_write + excluded.cache_write,
     tokens = tokens + excluded.tokens, cost = cost + excluded.cost
 """
+_SUMS = "sum(input), sum(output), sum(cache_read), sum(cache_write), sum(tokens), sum(cost)"
 
 
 class Usage(Struct, frozen=True):
@@ -93,15 +94,26 @@ class Budgets:
 
     def spending(self, days: int = 1) -> list[Spending]:
         """The last `days` days, today included, by day and then by bee."""
-        today = self._today()
-        rows = self._db.execute(
-            "SELECT * FROM spending WHERE day BETWEEN ? AND ? ORDER BY day, bee",
-            (str(today - timedelta(min(days, 36_500) - 1)), str(today)),
-        )
+        query = "SELECT * FROM spending WHERE day BETWEEN ? AND ? ORDER BY day, bee"
+        rows = self._db.execute(query, self._span(days))
         return [Spending(day, bee, Usage(*usage)) for day, bee, *usage in rows]
+
+    def by_bee(self, days: int = 1) -> dict[str, Usage]:
+        query = f"SELECT bee, {_SUMS} FROM spending WHERE day BETWEEN ? AND ? GROUP BY bee ORDER BY bee"
+        return {bee: Usage(*usage) for bee, *usage in self._db.execute(query, self._span(days))}
+
+    def today(self, bee: str = "") -> Usage:
+        """Of one bee, or else of all."""
+        query = f"SELECT {_SUMS} FROM spending WHERE day = :day {'AND bee = :bee' if bee else ''}"
+        sums = self._db.execute(query, {"day": str(self._today()), "bee": bee}).fetchone()
+        return Usage() if sums[0] is None else Usage(*sums)
 
     def record(self, bee: str, usage: Usage) -> None:
         self._db.execute(_CHARGE, (str(self._today()), bee, *astuple(usage)))
+
+    def _span(self, days: int) -> tuple[str, str]:
+        today = self._today()
+        return str(today - timedelta(min(days, 36_500) - 1)), str(today)
 
 
 class CycleMeter:
@@ -157,11 +169,10 @@ class CycleMeter:
 
     def _allowances(self) -> list[_Allowance]:
         bee, limits, budget = self._contract.bee, self._contract.limits, self._hive_budget
-        today = {each.bee: each.usage for each in self._budgets.spending()}
         accounts = [
             (f"{bee}'s budget for one cycle", "cycle", self.usage, limits),
-            (f"{bee}'s budget for today", "day", today.get(bee, Usage()), limits),
-            ("the hive's budget for today", "day", sum(today.values(), Usage()), budget),
+            (f"{bee}'s budget for today", "day", self._budgets.today(bee), limits),
+            ("the hive's budget for today", "day", self._budgets.today(), budget),
         ]
         return [
             _Allowance(name, setting, spent, limit)

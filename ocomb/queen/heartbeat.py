@@ -127,10 +127,10 @@ class Heartbeat:
         if sealed_as == self._sealed_as:
             return
         self._sealed_as, known = sealed_as, dict(queen.db.execute("SELECT bee, schedule FROM schedules"))
-        self._scheduled = {}
-        for bee in queen.settings.bee_names():
+        self._scheduled, sealed = {}, queen.settings.snapshot()
+        for bee in sealed.bee_names():
             try:
-                settings = queen.settings.bee(bee)
+                settings = sealed.bee(bee)
             except Refusal:
                 settings, self._sealed_as = BeeSettings(bright="command", schedule=known.get(bee, "")), None
             if settings.schedule:

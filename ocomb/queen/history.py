@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import sqlite3
+from contextlib import closing
+from itertools import starmap, takewhile
 
 import msgspec
 from msgspec import Struct
@@ -39,6 +41,9 @@ class Summary(Struct, frozen=True):
     status: Status
     harvest: Fate
     file_count: int
+
+
+_SUMMARY = ", ".join(Summary.__struct_fields__)
 
 
 class Row(Summary, frozen=True):
@@ -119,11 +124,17 @@ class History:
         if before:
             conditions.append("number < (SELECT number FROM cycles WHERE id = :before)")
         rows = self._db.execute(
-            f"SELECT {', '.join(Summary.__struct_fields__)} FROM cycles WHERE {' AND '.join(conditions)}"
+            f"SELECT {_SUMMARY} FROM cycles WHERE {' AND '.join(conditions)}"
             " ORDER BY number DESC LIMIT :most",
             {"most": most, "before": before, "bee": bee},
         )
         return [Summary(*row) for row in rows]
+
+    def since(self, moment: float) -> list[Summary]:
+        """The newest first, back to the last that began before `moment`."""
+        rows = self._db.execute(f"SELECT {_SUMMARY} FROM cycles ORDER BY number DESC")
+        with closing(rows):
+            return list(takewhile(lambda cycle: cycle.started >= moment, starmap(Summary, rows)))
 
     async def note_writes(self, landed: Harvest) -> None:
         files = project_files(landed.changes)

@@ -20,6 +20,7 @@ from ocomb.queen.flight import Flight
 from ocomb.queen.order import Mission, Order
 from ocomb.queen.queue import Queue, State, Ticket
 from ocomb.queen.receipts import Receipt, Status
+from ocomb.queen.settings import SealedSettings
 from ocomb.queen.weather import VEILED
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Missions:
         self.dispatch()
 
     def accept(self, bee: str, prompt: str, *, state: State = "queued", **details: Any) -> Ticket:
+        """The caller dispatches, once for however many it has brought."""
         queen = self._queen
         if bee == KEEPER:
             raise BadInput("keeper is the bee behind `ocomb run`, and has no bright", "ocomb bee list")
@@ -76,7 +78,6 @@ class Missions:
             "mission", mission.id, bee=bee, source=mission.source, instigators=mission.instigators
         )
         queen.events.emit(MissionChanged(mission.id, bee, state))
-        self.dispatch()
         return ticket
 
     def amend(self, ticket: Ticket, prompt: str, priority: int | None) -> None:
@@ -131,18 +132,20 @@ class Missions:
         queen, flying = self._queen, self.queue.tickets("flying")
         if not queen.is_open or not (queued := self.queue.tickets("queued")):
             return
+        sealed, paused = queen.settings.snapshot(), self.paused
         try:
-            room = queen.settings.hive().concurrency - len(flying)
+            room = sealed.hive().concurrency - len(flying)
         except Refusal:
             room = 1  # The flight hole will turn each away, with a receipt.
-        prospects = {bee: self._prospect(bee) for bee in {t.mission.bee for t in (*flying, *queued)}}
+        bees = {ticket.mission.bee for ticket in (*flying, *queued)}
+        prospects = {bee: _Prospect() if paused else self._prospect(bee, sealed) for bee in bees}
         ahead = {ticket.mission.bee: ticket.mission for ticket in flying}
         # A request that is too large gets a 429 for ever, and must not keep the other bees asleep.
         queued.sort(key=lambda t: (t.mission.source != "ask", self._turned_away[t.mission.bee] // PATIENCE))
         for ticket in queued:
             mission, prospect = ticket.mission, prospects[ticket.mission.bee]
             rivals = (other.id for other in ahead.values() if _take_turns(mission, other, prospects))
-            if self.paused:
+            if paused:
                 ticket.waiting_for = "the hive is paused"
             elif prospect.obstacle and not (
                 prospect.spares_asks and mission.source == "ask" and not ticket.cycle
@@ -164,7 +167,7 @@ class Missions:
         """A cycle that the day's budget cut short sleeps, unless the keeper is there to hear of it."""
         mission = flight.order.mission
         may_sleep = mission and mission.source != "ask" and not flight.stopped.done()
-        if may_sleep and self._prospect(flight.order.bee).spares_asks:
+        if may_sleep and self._prospect(flight.order.bee, self._queen.settings).spares_asks:
             flight.resumption = WOKEN
 
     def conclude(self, flight: Flight, answer: str) -> None:
@@ -215,8 +218,8 @@ class Missions:
             elif _is_amended(flight, ticket.mission):
                 self._queen.tasks.start(flight.sleep("its mission was amended", AMENDED))
 
-    def obstacle(self, bee: str) -> str:
-        return self._prospect(bee).obstacle
+    def obstacle(self, bee: str, sealed: SealedSettings) -> str:
+        return self._prospect(bee, sealed).obstacle
 
     def _begin(self, ticket: Ticket) -> None:
         queen, mission = self._queen, ticket.mission
@@ -239,10 +242,10 @@ class Missions:
             queen.needs_recovery = True  # Or it would stay flying with no cycle, and hold up the others.
             raise
 
-    def _prospect(self, bee: str) -> _Prospect:
+    def _prospect(self, bee: str, sealed: SealedSettings) -> _Prospect:
         queen = self._queen
         try:
-            clearance = flighthole.clear("", Order(bee=bee), queen.settings, queen.vault)
+            clearance = flighthole.clear("", Order(bee=bee), sealed, queen.vault)
         except Refusal:
             return _Prospect()
         write = clearance.contract.badges.write

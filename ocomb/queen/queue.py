@@ -53,7 +53,8 @@ class Queue:
 
     def load(self) -> None:
         """Call this once the vault is open, for its key is the one to trust."""
-        self.open = {ticket.mission.id: ticket for ticket in self._select(f"WHERE {_OPEN} ORDER BY rowid")}
+        tickets = self._select(f"INDEXED BY missions_open WHERE {_OPEN} ORDER BY rowid")
+        self.open = {ticket.mission.id: ticket for ticket in tickets}
 
     def add(self, mission: Mission, state: State) -> Ticket:
         if len(self.open) >= MOST_OPEN:
@@ -106,7 +107,8 @@ class Queue:
 
     def recent(self, most: int, *, messages: bool = False) -> list[Ticket]:
         """Ended ones too, the newest first."""
-        found = self._select(f"{'WHERE sent' if messages else ''} ORDER BY rowid DESC LIMIT {int(most)}")
+        among = "INDEXED BY missions_sent WHERE sent ORDER BY sent DESC," if messages else "ORDER BY"
+        found = self._select(f"{among} rowid DESC LIMIT {int(most)}")
         return [self.open.get(ticket.mission.id, ticket) for ticket in found]
 
     def chain_use(self, chain: str) -> tuple[int, int]:
@@ -116,6 +118,7 @@ class Queue:
         return missions, int(tokens)
 
     def _select(self, clauses: str) -> list[Ticket]:
+        """Name the index: for an order by rowid, SQLite would rather read the whole table."""
         tickets = []
         columns = "id, CAST(body AS BLOB), CAST(signature AS BLOB), state, cycle, resumption, tokens"
         for key, body, signature, *progress in self._db.execute(f"SELECT {columns} FROM missions {clauses}"):

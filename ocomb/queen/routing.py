@@ -22,9 +22,10 @@ async def route(queen: "Queen", needs: Sequence[str]) -> str:
     registry, needs = await queen.warden.snapshot(), needs or USUAL_NEEDS
     busy = [ticket.mission.bee for ticket in queen.missions.queue.tickets("queued", "flying")]
     ranks: dict[str, tuple[float, ...]] = {}
-    for bee in queen.settings.bee_names():
+    sealed = queen.settings.snapshot()
+    for bee in sealed.bee_names():
         with suppress(Refusal):
-            clearance = flighthole.clear("", Order(bee=bee), queen.settings, queen.vault)
+            clearance = flighthole.clear("", Order(bee=bee), sealed, queen.vault)
             contract = clearance.contract
             if contract.public or contract.bright == "command" or not clearance.provider:
                 continue
@@ -38,7 +39,7 @@ async def route(queen: "Queen", needs: Sequence[str]) -> str:
             if able.keys() >= set(needs):
                 price = registry.price(provider, contract.model)
                 ranks[bee] = (
-                    bool(queen.missions.obstacle(bee)),
+                    bool(queen.missions.obstacle(bee, sealed)),
                     -sum(_PROFICIENCY.get(able[need].proficiency, 0) for need in needs),
                     float("inf") if price is None else price,
                     busy.count(bee),

@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ocomb.errors import BadSettings, BrokenSeal, NotFound
 from ocomb.hive.layout import Layout
 from ocomb.hive.parsing import Settings, as_text, parse_bee, parse_hive
 from ocomb.hive.settings import BeeSettings, HiveSettings
 from ocomb.propolis.seals import Seals
+
+Subject = TypeVar("Subject")
+Found = TypeVar("Found")
 
 _parse_hive = lru_cache(2)(parse_hive)
 _parse_bee = lru_cache(256)(parse_bee)
@@ -23,9 +26,16 @@ class SealedSettings:
         self._seals = seals
         self._changing = threading.Lock()
 
+    def snapshot(self) -> "SealedSettings":
+        return _Snapshot(self._layout, self._seals)
+
+    def once(self, look: Callable[[Subject], Found], at: Subject) -> Found:
+        """Something on disk that is the same for every bee. Only a snapshot remembers it."""
+        return look(at)
+
     def hive(self) -> HiveSettings:
         """Always checked, or an alteration could begin by switching the seals off."""
-        settings = _parsed(self._layout.settings, self._seals.read, _parse_hive)
+        settings = _parsed(self._layout.settings, self._verified, _parse_hive)
         if settings is None:
             raise BadSettings(f"{self._layout.settings} is missing", "restore it from a backup")
         return settings
@@ -71,7 +81,7 @@ class SealedSettings:
 
     def read(self, path: Path) -> bytes | None:
         if self.hive().seals:
-            return self._seals.read(path)
+            return self._verified(path)
         return path.read_bytes() if path.exists() else None
 
     def change(self, changes: Mapping[str, Any], bee: str | None = None) -> None:
@@ -81,6 +91,22 @@ class SealedSettings:
             content = edited(as_text(self._seals.read(path) or b"", path), changes)
             (parse_bee if bee else parse_hive)(content, path)
             self._seals.write(path, content)
+
+    def _verified(self, path: Path) -> bytes | None:
+        return self.once(self._seals.read, path)
+
+
+class _Snapshot(SealedSettings):
+    """For one pass over many bees. It verifies each file once, and then gives those same bytes."""
+
+    def __init__(self, layout: Layout, seals: Seals) -> None:
+        super().__init__(layout, seals)
+        self._found: dict[object, Any] = {}
+
+    def once(self, look: Callable[[Subject], Found], at: Subject) -> Found:
+        if (look, at) not in self._found:
+            self._found[look, at] = look(at)
+        return cast(Found, self._found[look, at])
 
 
 def edited(toml: str, changes: Mapping[str, Any]) -> bytes:

@@ -16,6 +16,7 @@ from ocomb.queen.flight import Flight
 from ocomb.queen.inbox import Answer, Item, settles
 from ocomb.queen.order import Mission, Source
 from ocomb.queen.queue import Ticket
+from ocomb.queen.settings import SealedSettings
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -132,7 +133,7 @@ async def follow_harvest(queen: "Queen", harvest: Item, approved: bool) -> None:
 
 def _release(queen: "Queen", ticket: Ticket, problem: str) -> None:
     mission = ticket.mission
-    is_tainting = mission.tainted and not is_public_bee(queen, mission.bee)
+    is_tainting = mission.tainted and not is_public_bee(queen.settings, mission.bee)
     if not problem and not is_tainting:
         queen.missions.move(ticket, "queued")
         return
@@ -164,7 +165,7 @@ async def _settle(queen: "Queen", item: Item, answer: Answer) -> str:
         queen.inbox.close(item.id)
         return f"found {item.id} settled already"
     mission = ticket.mission
-    promoted = answer.approved and mission.tainted and not is_public_bee(queen, mission.bee)
+    promoted = answer.approved and mission.tainted and not is_public_bee(queen.settings, mission.bee)
     kind = "promotion" if promoted else "approval" if answer.approved else "rejection"
     queen.audit.append(
         kind, item.id, origin=mission.origin, instigators=mission.instigators, reason=answer.reason
@@ -178,8 +179,8 @@ async def _settle(queen: "Queen", item: Item, answer: Answer) -> str:
     return f"sent {item.id} to {mission.bee}" if answer.approved else f"rejected {item.id}"
 
 
-def is_public_bee(queen: "Queen", bee: str) -> bool:
+def is_public_bee(sealed: SealedSettings, bee: str) -> bool:
     try:
-        return is_public(queen.settings.bee(bee))
+        return is_public(sealed.bee(bee))
     except Refusal:
         return False

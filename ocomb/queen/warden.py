@@ -63,7 +63,6 @@ class Warden:
         self.questions = Questions(queen)
         self.rehearsals = Rehearsals(queen)
         queen.db.executescript(_TABLES)
-        queen.db.execute("DELETE FROM incidents WHERE time < ?", [time.time() - KEPT_DAYS * 86400])
 
     async def close(self) -> None:
         await self.outside.close()
@@ -169,6 +168,7 @@ class Warden:
             self.masked(why)[:500],
         )
         self._queen.db.execute("INSERT INTO incidents VALUES (?, ?, ?, ?, ?, ?)", row)
+        self._queen.db.execute("DELETE FROM incidents WHERE time < ?", [time.time() - KEPT_DAYS * 86400])
 
     def sound(self, contract: Contract, alarm: Alarm) -> None:
         """Log an alarm, and from "report" up tell the keeper."""

@@ -176,11 +176,15 @@ class Bees(View):
         missions = []
         with suppress(Locked):
             missions = await link.call("Missions", False)
+        chosen = self.row["id"] if self.row else None
         return [
             bee
             | {
                 "id": bee["name"],
-                "cycles": await link.call("Cycles", EXCHANGES_SHOWN, "", bee["name"]),
+                # Only to notice news, and to know what can be stopped.
+                "cycles": await _exchanges(bee, link)
+                if bee["name"] == chosen or bee["state"] == "flying"
+                else [],
                 "queued": [
                     each for each in missions if (each["bee"], each["state"]) == (bee["name"], "queued")
                 ],
@@ -206,9 +210,10 @@ class Bees(View):
 
     async def detail(self, row: Record, page: Page) -> None:
         chat: list[Line] = []
-        flying = _flying(row)
+        cycles = await _exchanges(row, page.link)
+        flying = _flying(cycles)
         # What is in flight comes last, for its output goes on below.
-        for summary in sorted(row["cycles"], key=lambda each: (each is flying, each["started"])):
+        for summary in sorted(cycles, key=lambda each: (each is flying, each["started"])):
             cycle = await page.link.call("Cycle", summary["id"])
             heading = f"{lines.asker(cycle['receipt'])}, {lines.moment(summary['started'])}"
             chat += [Line(), Line(heading, "dim"), *lines.prose(summary["summary"], "bold", "> ")]
@@ -225,7 +230,7 @@ class Bees(View):
 
     def actions(self, row: Record) -> list[Action]:
         ask = ("Ask", row["name"], TYPED, {"path": search_path()})
-        flying = _flying(row)
+        flying = _flying(row["cycles"])
         return [
             Action("m", "message", ask, prompt=f"To {row['name']}:", done=""),
             *([_stop(flying)] if flying else []),
@@ -320,8 +325,12 @@ def _stop(cycle: Record) -> Action:
     return Action("s", "stop", ("Stop", cycle["id"]), question, done=f"stopped {cycle['id']}")
 
 
-def _flying(bee: Record) -> Record | None:
-    return next((cycle for cycle in bee["cycles"] if cycle["status"] == "flying"), None)
+async def _exchanges(bee: Record, link: Link) -> list[Record]:
+    return list(await link.call("Cycles", EXCHANGES_SHOWN, "", bee["name"]))
+
+
+def _flying(cycles: list[Record]) -> Record | None:
+    return next((cycle for cycle in cycles if cycle["status"] == "flying"), None)
 
 
 def _is_message(item: Record) -> bool:

@@ -21,7 +21,7 @@ from ocomb.queen.flighthole import provider_of, rights_of
 from ocomb.queen.heartbeat import unattended_warnings
 from ocomb.queen.memory import Mind
 from ocomb.queen.queen import Queen
-from ocomb.queen.settings import edited
+from ocomb.queen.settings import SealedSettings, edited
 
 _NEW_BEE = "# See ocomb(5). To change it: `ocomb bee edit {}`.\nversion = 1\n"
 
@@ -64,16 +64,15 @@ class BeeReport(Struct, frozen=True, kw_only=True):
 @operation("Queen1")
 async def bees(queen: Queen) -> list[BeeReport]:
     """Every bee. Its state is "idle", "flying", or "grounded" with the reason in `fault`."""
-    spent = {each.bee: each.usage.tokens for each in queen.budgets.spending()}
-    return [_report(queen, name, spent.get(name, 0)) for name in queen.settings.bee_names()]
+    sealed = queen.settings.snapshot()
+    return [_report(queen, sealed, name) for name in sealed.bee_names()]
 
 
 @operation("Queen1")
 async def bee(queen: Queen, name: str) -> BeeReport:
     """One bee, with its badges in full."""
     queen.settings.bee(name)
-    spent = sum(each.usage.tokens for each in queen.budgets.spending() if each.bee == name)
-    return _report(queen, name, spent)
+    return _report(queen, queen.settings, name)
 
 
 @operation("Queen1")
@@ -183,9 +182,9 @@ def _needs(queen: Queen, name: str) -> list[str]:
     return needs
 
 
-def _report(queen: Queen, name: str, tokens_today: int) -> BeeReport:
+def _report(queen: Queen, sealed: SealedSettings, name: str) -> BeeReport:
     try:
-        settings = queen.settings.bee(name)
+        settings = sealed.bee(name)
         return BeeReport(
             name=name,
             state="flying" if any(each.order.bee == name for each in queen.flights.values()) else "idle",
@@ -193,10 +192,10 @@ def _report(queen: Queen, name: str, tokens_today: int) -> BeeReport:
             model=settings.model,
             public=is_public(settings),
             login=settings.login,
-            badges=rights_of(settings, queen.settings.hive(), queen.vault),
+            badges=rights_of(settings, sealed.hive(), queen.vault),
             limits=settings.limits,
-            beacons=queen.settings.beacons(name),
-            tokens_today=tokens_today,
+            beacons=sealed.beacons(name),
+            tokens_today=queen.budgets.today(name).tokens,
             schedule=settings.schedule,
             mission=settings.mission,
         )

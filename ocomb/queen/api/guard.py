@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
 from datetime import date, timedelta
-from itertools import takewhile
 from os.path import expanduser
 from pathlib import Path
 
@@ -21,7 +19,6 @@ from ocomb.hive.contract import Auth
 from ocomb.hive.layout import KEEPER
 from ocomb.queen import flighthole
 from ocomb.queen.api import operation
-from ocomb.queen.budgets import Usage
 from ocomb.queen.gate import FAULT
 from ocomb.queen.history import Summary
 from ocomb.queen.inbox import Item
@@ -252,11 +249,7 @@ async def digest(queen: Queen, days: int) -> Digest:
         raise BadInput(f"a digest goes back {KEPT_DAYS - 1} days at most", "for older cycles: ocomb log")
     await queen.try_unlock()
     since = time.mktime((date.today() - timedelta(days)).timetuple())
-    lately = takewhile(lambda cycle: cycle.started >= since, _backwards(queen))
-    cycles = [cycle for cycle in lately if cycle.status != "idle"]
-    spent: dict[str, Usage] = {}
-    for each in queen.budgets.spending(days + 1):
-        spent[each.bee] = spent.get(each.bee, Usage()) + each.usage
+    cycles = [cycle for cycle in queen.history.since(since) if cycle.status != "idle"]
     return Digest(
         since=since,
         cycles=len(cycles),
@@ -264,12 +257,5 @@ async def digest(queen: Queen, days: int) -> Digest:
         troubled=[cycle for cycle in cycles if cycle.status not in ("flying", "done", "held")][:MOST_LISTED],
         waiting=queen.inbox.items()[::-1][:MOST_LISTED],
         incidents=queen.warden.incidents(since, MOST_LISTED),
-        costs=[Cost(bee, usage.tokens, usage.cost) for bee, usage in sorted(spent.items())],
+        costs=[Cost(bee, usage.tokens, usage.cost) for bee, usage in queen.budgets.by_bee(days + 1).items()],
     )
-
-
-def _backwards(queen: Queen) -> Iterator[Summary]:
-    before = ""
-    while page := queen.history.recent(MOST_LISTED, before=before):
-        yield from page
-        before = page[-1].id

@@ -81,7 +81,9 @@ async def ask(queen: Queen, bee: str, message: str, options: AskOptions) -> str:
     if queen.missions.paused:
         raise Conflict("the hive is paused", "ocomb queen resume")
     details = {"auth": options.auth, "without": options.without, "path": options.path}
-    return queen.missions.accept(bee, message, state="queued", source="ask", **details).mission.id
+    ticket = queen.missions.accept(bee, message, state="queued", source="ask", **details)
+    queen.missions.dispatch()
+    return ticket.mission.id
 
 
 @operation("Queen1")
@@ -89,9 +91,11 @@ async def assign(queen: Queen, mission: str, options: AssignOptions) -> MissionR
     """Queue a mission. With no `bee`, the queen picks one that has the capabilities in `needs`."""
     await queen.unlocked(widening=options.auth in _LOOSER)
     bee = options.bee or await route(queen, options.needs)
-    return _report(
-        queen.missions.accept(bee, mission, source="assign", priority=options.priority, auth=options.auth)
+    ticket = queen.missions.accept(
+        bee, mission, source="assign", priority=options.priority, auth=options.auth
     )
+    queen.missions.dispatch()
+    return _report(ticket)
 
 
 @operation("Queen1")
@@ -142,13 +146,14 @@ async def plans(queen: Queen) -> Plans:
     await queen.unlocked()
     queen.heartbeat.read_schedules()
     states = [ticket.state for ticket in queen.missions.queue.open.values()]
+    sealed = queen.settings.snapshot()
     return Plans(
         paused=queen.missions.paused,
         passphrase=passphrase.is_set(queen.vault),
-        concurrency=queen.settings.hive().concurrency,
+        concurrency=sealed.hive().concurrency,
         missions={state: states.count(state) for state in dict.fromkeys(states)},
         next_runs=queen.heartbeat.due_times(),
-        obstacles={bee: why for bee in queen.settings.bee_names() if (why := queen.missions.obstacle(bee))},
+        obstacles={bee: why for bee in sealed.bee_names() if (why := queen.missions.obstacle(bee, sealed))},
     )
 
 
@@ -156,14 +161,15 @@ async def plans(queen: Queen) -> Plans:
 async def send(queen: Queen, bees: list[str], message: str) -> list[MissionReport]:
     """Send the keeper's message to these bees, or with none named to every private bee that has a model."""
     await queen.unlocked()
+    sealed = queen.settings.snapshot()
     for bee in bees:
-        queen.settings.bee(bee)
-    everyone = (
-        bee for bee in queen.settings.bee_names() if bee != KEEPER and not waggle.is_public_bee(queen, bee)
-    )
-    if not (bees := bees or [bee for bee in everyone if queen.settings.bee(bee).bright != "command"]):
+        sealed.bee(bee)
+    everyone = (bee for bee in sealed.bee_names() if bee != KEEPER and not waggle.is_public_bee(sealed, bee))
+    if not (bees := bees or [bee for bee in everyone if sealed.bee(bee).bright != "command"]):
         raise NotFound("there is no private bee with a model", "ocomb bee list")
-    return [_report(queen.missions.accept(bee, message, source="message")) for bee in bees]
+    tickets = [queen.missions.accept(bee, message, source="message") for bee in bees]
+    queen.missions.dispatch()
+    return list(map(_report, tickets))
 
 
 @operation("Queen1")
