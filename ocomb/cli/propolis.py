@@ -1,15 +1,19 @@
 """`ocomb propolis`: what makes the badges physical."""
 
+import io
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import datetime
+from typing import BinaryIO
 
 import click
 
 from ocomb.cli import completion
 from ocomb.cli.client import Hive, on_hive
 from ocomb.cli.output import Record, brief, fields, json_option, say, show_json, table, when
+from ocomb.cli.progress import progress
 from ocomb.cli.seal import seal, verify
 from ocomb.cli.taint import promote, taint
 from ocomb.cli.vault import vault
@@ -138,20 +142,22 @@ def export(hive: Hive, cycle: str | None) -> None:
       ocomb propolis verify receipt.json --key PUBLIC_KEY
     """
     if cycle is not None:
-        _emit([hive.call("ExportReceipt", cycle)])
+        _emit(io.BytesIO(hive.call("ExportReceipt", cycle)))
         return
     with hive.stream("ExportLog") as log:
         _emit(log)
 
 
-def _emit(lines: Iterable[bytes]) -> None:
+def _emit(lines: BinaryIO) -> None:
     """The signed bytes as they are, except on a terminal: they hold text that bees wrote."""
-    if not sys.stdout.isatty():
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
+    if sys.stdout.isatty():
+        for line in lines:
+            say(line.decode(errors="replace").rstrip("\n"))
         return
-    for line in lines:
-        say(line.decode(errors="replace").rstrip("\n"))
+    # At the other end of a pipe there may be a pager, which has the screen.
+    with progress("exporting") if sys.stdout.seekable() else nullcontext():
+        sys.stdout.buffer.writelines(iter(lambda: lines.read(1 << 20), b""))
+        sys.stdout.buffer.flush()
 
 
 @propolis.command()

@@ -1,6 +1,5 @@
 """`propolis seal` and `propolis verify`. They read the hive's files themselves, and need no daemon."""
 
-import difflib
 import os
 import sys
 import unicodedata
@@ -75,6 +74,8 @@ def review(layout: Layout, paths: Collection[Path], *, yes: bool) -> None:
 
 
 def _show(change: "Pending") -> None:
+    import difflib
+
     say(f"{change.name} {change.fault}", bold=True)
     if change.content and b"\0" in change.content and change.path.suffix not in (".md", ".toml"):
         say(f"a binary file of {size(len(change.content))}")

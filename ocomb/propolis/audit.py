@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from io import BufferedReader, FileIO
-from itertools import islice
+from io import BufferedReader, BytesIO, FileIO
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -83,7 +83,8 @@ class AuditLog:
             mark, size = self._anchor.read(LogMark), _size(log)
             torn = _torn(log, size)
             anchored = _binding(log, mark) if mark else Head()
-        findings = entries.examine(lambda: self.lines(size - len(torn)), key, anchored)
+        lines = chain.from_iterable(map(BytesIO, self.blocks(size - len(torn))))
+        findings = entries.examine(lines, key, anchored)
         if torn:
             findings.notes.append(
                 f"the last line is unfinished ({count(len(torn), 'byte')}), as after a crash"
@@ -106,12 +107,11 @@ class AuditLog:
             head = _binding(log, mark)
             return head.number, "" if _holds(log, head) else f"it is not as anchored: {_VERIFY}"
 
-    def lines(self, end: int) -> Iterator[bytes]:
-        """The log as it stood when it had `end` bytes."""
+    def blocks(self, end: int) -> Iterator[bytes]:
+        """The log as it stood when it had `end` bytes, some whole lines at a time."""
         with open(self.path, "rb") as log:
-            while end > 0 and (line := log.readline(end)):
-                end -= len(line)
-                yield line
+            while block := log.read(min(entries.BLOCK, end - log.tell())):
+                yield block + log.readline(end - log.tell())
 
     def _open(self) -> FileIO:
         return FileIO(os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "r+")

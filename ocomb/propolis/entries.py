@@ -6,7 +6,7 @@ line verifies alone; the body holds the SHA-256 of the line before, so a run of 
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ REPAIR = "log-repair"
 EXPORT = "log-export"
 MOST_FINDINGS = 20
 LONGEST_LINE = 1 << 28
+BLOCK = 256 << 10
 
 _FORGED = "was edited, or is not signed by this key"
 _OPENING = b'{"entry":'
@@ -62,7 +63,18 @@ class Findings(Struct):
     notes: list[str] = []
 
 
+class _Link(Struct):
+    number: int
+    previous: str
+    kind: str
+
+
+class _Line(Struct):
+    entry: _Link
+
+
 _decode_body = msgspec.json.Decoder(Body).decode
+_decode_line = msgspec.json.Decoder(_Line).decode
 
 
 def line_of(body: bytes, signature: bytes) -> bytes:
@@ -83,14 +95,48 @@ def parse(line: bytes, offset: int, key: PublicKey | None) -> Entry | None:
         return None
 
 
-def examine(lines: Callable[[], Iterable[bytes]], key: PublicKey, anchored: Head) -> Findings:
+def examine(lines: Iterable[bytes], key: PublicKey, anchored: Head) -> Findings:
     """Check a whole log, which must include the entry `anchored`.
 
-    The last signature vouches for an unbroken chain, so the others are checked only to place a fault.
+    The last signature of an unbroken run vouches for all of it. The others are checked to place a fault.
     """
-    findings = _follow(lines(), None, anchored)
-    if findings.faults or (findings.last and not parse(findings.last.line, 0, key)):
-        return _follow(lines(), key, anchored)
+    findings = Findings()
+    faults: dict[int, str] = {}
+    expected, previous, offset = 1, "", 0
+    unsigned = 0  # Lines since the last true entry. What they stand in for shows at the next one.
+    for run, size in _runs(lines):
+        unbroken = not unsigned and _is_uneventful(run, expected, previous, anchored)
+        if unbroken and (last := parse(run[-1], offset + size - len(run[-1]), key)):
+            findings.entries, findings.last = findings.entries + len(run), last
+            expected, previous, offset = last.number + 1, digest(last.line), offset + size
+            continue
+        for line in run:
+            entry, offset = parse(line, offset, key), offset + len(line)
+            if entry is None:
+                unsigned += 1
+                continue
+            findings.entries, findings.last = findings.entries + 1, entry
+            if entry.number < expected:
+                how = "is out of order" if entry.number in faults else "is repeated or out of order"
+                faults[entry.number] = f"entry {entry.number} {how}"
+                continue
+            if entry.number > expected:
+                faults[expected] = _missing(expected, entry.number - 1, "edited" if unsigned else "removed")
+            elif unsigned:
+                faults[expected] = f"a line was inserted before entry {expected}"
+            elif entry.previous != previous:
+                faults[expected] = f"entry {expected} does not follow from the one before, which was replaced"
+            previous, expected, unsigned = digest(line), entry.number + 1, 0
+            if entry.number == anchored.number and previous != anchored.hash:
+                faults.setdefault(entry.number, f"entry {entry.number} is not the one that was anchored")
+            if entry.kind == REPAIR:
+                findings.notes.append(f"entry {entry.number}: {entry.fields.get('mishap')}")
+    if unsigned:
+        faults[expected] = f"entry {expected} {_FORGED}"
+    elif anchored.number >= expected:
+        faults[expected] = _missing(expected, anchored.number, "cut off") + ": the log was truncated"
+    findings.faults = [faults[number] for number in sorted(faults)[:MOST_FINDINGS]]
+    findings.notes = findings.notes[-MOST_FINDINGS:]
     return findings
 
 
@@ -112,45 +158,37 @@ def examine_export(path: Path, key: PublicKey) -> Findings:
     if not second:
         entry = parse(first, 0, key)
         return Findings(1, entry) if entry else Findings(faults=[f"the entry {_FORGED}"])
-    findings = examine(lines, key, Head())
+    findings = examine(lines(), key, Head())
     if findings.last and findings.last.kind != EXPORT and not findings.faults:
         findings.faults.append(f"entry {findings.last.number + 1} was cut off, or this is no whole export")
     return findings
 
 
-def _follow(lines: Iterable[bytes], key: PublicKey | None, anchored: Head) -> Findings:
-    findings = Findings()
-    faults: dict[int, str] = {}
-    expected, previous, offset = 1, "", 0
-    unsigned = 0  # Lines since the last true entry. What they stand in for shows at the next one.
+def _runs(lines: Iterable[bytes]) -> Iterator[tuple[list[bytes], int]]:
+    """Each with its size."""
+    run, size = [], 0
     for line in lines:
-        entry, offset = parse(line, offset, key), offset + len(line)
-        if entry is None:
-            unsigned += 1
-            continue
-        findings.entries, findings.last = findings.entries + 1, entry
-        if entry.number < expected:
-            how = "is out of order" if entry.number in faults else "is repeated or out of order"
-            faults[entry.number] = f"entry {entry.number} {how}"
-            continue
-        if entry.number > expected:
-            faults[expected] = _missing(expected, entry.number - 1, "edited" if unsigned else "removed")
-        elif unsigned:
-            faults[expected] = f"a line was inserted before entry {expected}"
-        elif entry.previous != previous:
-            faults[expected] = f"entry {expected} does not follow from the one before, which was replaced"
-        previous, expected, unsigned = digest(line), entry.number + 1, 0
-        if entry.number == anchored.number and previous != anchored.hash:
-            faults.setdefault(entry.number, f"entry {entry.number} is not the one that was anchored")
-        if entry.kind == REPAIR:
-            findings.notes.append(f"entry {entry.number}: {entry.fields.get('mishap')}")
-    if unsigned:
-        faults[expected] = f"entry {expected} {_FORGED}"
-    elif anchored.number >= expected:
-        faults[expected] = _missing(expected, anchored.number, "cut off") + ": the log was truncated"
-    findings.faults = [faults[number] for number in sorted(faults)[:MOST_FINDINGS]]
-    findings.notes = findings.notes[-MOST_FINDINGS:]
-    return findings
+        run.append(line)
+        if (size := size + len(line)) >= BLOCK:
+            yield run, size
+            run, size = [], 0
+    if run:
+        yield run, size
+
+
+def _is_uneventful(run: list[bytes], first: int, previous: str, anchored: Head) -> bool:
+    """Whether each line follows from the one before, and none calls for a remark."""
+    for number, line in enumerate(run, first):
+        try:
+            link = _decode_line(line).entry
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return False
+        if link.number != number or link.previous != previous or link.kind == REPAIR:
+            return False
+        previous = digest(line)
+        if number == anchored.number and previous != anchored.hash:
+            return False
+    return True
 
 
 def _missing(first: int, last: int, how: str) -> str:

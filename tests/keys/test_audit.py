@@ -17,7 +17,7 @@ from ocomb.errors import BadInput, BrokenSeal, Locked
 from ocomb.propolis import entries
 from ocomb.propolis.anchor import Anchor, LogMark
 from ocomb.propolis.audit import AuditLog
-from ocomb.propolis.signatures import HiveKey, digest
+from ocomb.propolis.signatures import HiveKey, PublicKey, digest
 from ocomb.propolis.vault import Vault
 
 seeded = settings(
@@ -76,15 +76,31 @@ TAMPERING = {
 }
 
 
+@pytest.mark.parametrize("block", [1, 500, 800, entries.BLOCK])
 @pytest.mark.parametrize("first", TAMPERING)
-def test_verify_names_the_first_change_and_appending_does_not_hide_it(audit, lines, first):
+def test_verify_names_the_first_change_and_appending_does_not_hide_it(
+    audit, lines, first, block, monkeypatch
+):
+    monkeypatch.setattr(entries, "BLOCK", block)
     assert faults(audit) == []
     assert faults(audit, TAMPERING[first](lines))[0].startswith(first)
     audit.append("later", durable=True)
     assert re.search(r"entry \d+", first)[0] in faults(audit)[0]
 
 
-def test_mending_the_hashes_after_an_edit_does_not_help(audit, layout, lines):
+def test_a_fault_is_placed_by_the_signatures_near_it_alone(audit, monkeypatch):
+    lines = [audit.append("note", n=n).line for n in range(1, 301)]
+    lines[149] = lines[149].replace(b'"n":150', b'"n":151')
+    checked, verify = [], PublicKey.verify
+    monkeypatch.setattr(entries, "BLOCK", 10 * len(lines[-1]))
+    monkeypatch.setattr(PublicKey, "verify", lambda *given: checked.append(given) or verify(*given))
+    assert faults(audit, lines) == ["entry 150 was edited"]
+    assert len(checked) < 60
+
+
+@pytest.mark.parametrize("block", [1, 500, 800, entries.BLOCK])
+def test_mending_the_hashes_after_an_edit_does_not_help(audit, layout, lines, block, monkeypatch):
+    monkeypatch.setattr(entries, "BLOCK", block)
     lines[2] = lines[2].replace(b'"n":3', b'"n":9')
     for n in range(3, 8):
         lines[n] = lines[n].replace(

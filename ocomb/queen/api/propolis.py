@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 
 from msgspec import Struct
 
@@ -17,9 +17,9 @@ from ocomb.queen.api.history import cycle
 from ocomb.queen.api.vault import VaultState, vault_state
 from ocomb.queen.flighthole import suspensions
 from ocomb.queen.queen import Queen
+from ocomb.queen.settings import SealedSettings
 
 MOST_ENTRIES = 10_000
-_LINES_AT_ONCE = 256
 
 
 class BeeProtection(Struct, frozen=True):
@@ -58,10 +58,11 @@ async def protection(queen: Queen) -> Protection:
     log only the end is checked against its anchor: `ocomb propolis verify` reads it all.
     """
     vault, enclosure, suspended = await vault_state(queen), "", []
+    sealed = queen.settings.snapshot()
     with suppress(Refusal):
-        settings = queen.settings.hive()
+        settings = sealed.hive()
         enclosure, suspended = settings.enclosure, [*suspensions(settings, BeeSettings(bright="command"))]
-    bees = [_bee_protection(queen, name) for name in queen.settings.bee_names()]
+    bees = [_bee_protection(queen, sealed, name) for name in sealed.bee_names()]
     entries, fault = queen.audit.glance()
     return Protection(
         hive=queen.layout.name,
@@ -70,7 +71,7 @@ async def protection(queen: Queen) -> Protection:
         enclosure=enclosure,
         suspended=list(dict.fromkeys(chain(suspended, *(bee.suspended for bee in bees)))),
         unsealed=[f"{change.name} {change.fault}" for change in await asyncio.to_thread(queen.seals.pending)],
-        quarantined=len(await quarantine(queen)),
+        quarantined=queen.seals.quarantine.count(),
         audit_entries=entries,
         audit_fault=fault,
         limits=await _limits(queen),
@@ -85,12 +86,12 @@ def rings(settings: HiveSettings, bee: BeeSettings) -> dict[str, int]:
     return {"read": walls, "write": walls, "net": walls, "shell": gate, "services": walls, "talk": walls}
 
 
-def _bee_protection(queen: Queen, name: str) -> BeeProtection:
+def _bee_protection(queen: Queen, sealed: SealedSettings, name: str) -> BeeProtection:
     try:
-        settings, bee = queen.settings.hive(), queen.settings.bee(name)
-        queen.settings.beacons(name)
-        queen.settings.skills(bee.skills)
-        queen.settings.read(queen.layout.root / "gitleaks.toml")
+        settings, bee = sealed.hive(), sealed.bee(name)
+        sealed.beacons(name)
+        sealed.skills(bee.skills)
+        sealed.read(queen.layout.root / "gitleaks.toml")
     except Refusal as refusal:
         return BeeProtection(name, obstacle=refusal.message)
     return BeeProtection(name, suspended=suspensions(settings, bee), rings=rings(settings, bee))
@@ -117,7 +118,8 @@ async def audit_tail(queen: Queen, most: int) -> Stream:
     """The last `most` lines of the audit log (10,000 at most), each with its signature checked."""
     if not 0 < most <= MOST_ENTRIES:
         raise BadInput(f"ask for 1 to {MOST_ENTRIES:,} entries", "`ocomb propolis export` gives them all")
-    return _streamed(entry.line for entry in await asyncio.to_thread(queen.audit.tail, most))
+    entries = await asyncio.to_thread(queen.audit.tail, most)
+    return _streamed(iter([b"".join(entry.line for entry in entries)]))
 
 
 @operation("Propolis1")
@@ -125,7 +127,7 @@ async def export_log(queen: Queen) -> Stream:
     """The whole audit log. It ends with the record of this export, so a shortened copy shows."""
     await queen.unlocked()
     last = await asyncio.to_thread(queen.audit.append, EXPORT, durable=True)
-    return _streamed(queen.audit.lines(last.head.end))
+    return _streamed(queen.audit.blocks(last.head.end))
 
 
 @operation("Propolis1")
@@ -139,6 +141,6 @@ async def export_receipt(queen: Queen, id: str) -> bytes:
     raise NotFound(f"cycle {row.id} is in flight, and has no receipt yet", "wait for its end")
 
 
-async def _streamed(lines: Iterator[bytes]) -> Stream:
-    while chunk := await asyncio.to_thread(b"".join, islice(lines, _LINES_AT_ONCE)):
-        yield chunk
+async def _streamed(blocks: Iterator[bytes]) -> Stream:
+    while block := await asyncio.to_thread(next, blocks, b""):
+        yield block
