@@ -1,73 +1,141 @@
-"""Every command that only looks, and the method behind it, on a small hive and on one with a long past."""
+"""Time every command, method, dashboard page and tab of the TUI, on a small hive and on one with a long past.
 
-import asyncio
+Usage: tests/bench/run large [--rounds N] [--keep FOLDER] [REGEX]
+
+REGEX chooses the tours that have such a step. The hives grow in FOLDER, and a later run finds them there.
+"""
+
+import argparse
+import os
+import re
+import select
 import statistics
+import subprocess
+import sys
+import tempfile
+import termios
 import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
 
-from msgspec import convert
-from msgspec.structs import asdict, replace
+import past
+import tours
+from browsers import chromium
+from hives import Hive, make_project
 
-from ocomb.cli.client import Hive as Client
-from ocomb.hive.layout import Layout
-from ocomb.queen.queen import Queen
-from ocomb.queen.receipts import Receipt
+import ocomb
 
-BEES, CYCLES, ENTRIES_A_CYCLE = 100, 100_000, 10
-COMMANDS = [
-    *("awake status", "bee list", "bee show bee-0", "bee memory bee-0", "bee memory bee-0 --search absent"),
-    *("inbox", "log", "log last", "log --bee bee-0", "why file", "diff last", "cell list", "swarmlet list"),
-    *("queen status", "queen missions", "queen missions --all", "queen capabilities bee-0", "waggle status"),
-    *("guard status", "guard digest", "guard rules list", "guard check bee-0 shell:ls", "hive list"),
-    *("propolis status", "propolis audit", "propolis taint", "propolis quarantine", "propolis vault list"),
-    *("propolis verify", "run -- true", "bee ask bee-0 true", "bee edit bee-0 --model m", "awake restart"),
-]
-# What the dashboard's pages and the TUI's tabs ask for.
-METHODS = [
-    *(("Status",), ("Inbox",), ("Bees",), ("Plans",), ("Cycles", 100, "", ""), ("Missions", True)),
-    *(("CellList",), ("Settings",), ("Spending", 30), ("RefusedHosts", 30), ("Digest", 1), ("Protection",)),
-]
-
-
-async def grow(hive, bees, cycles):
-    """Real signed entries and rows, spread over a year, without flying each cycle."""
-    for number in range(bees):
-        hive.ocomb("bee", "add", f"bee-{number}", "--bright", "command", "--command", "sh")
-    hive.ask("bee-0", "echo 1 > file")
-    hive.ocomb("awake", "stop")
-    queen = Queen(Layout(hive.root), None)
-    queen.vault.unlock()
-    model = queen.audit.at(queen.history.find("last").entries[-1]).fields
-    for number in range(cycles):
-        cycle, bee = queen.history.new_id(), f"bee-{number % bees}"
-        moment = time.time() - (cycles - number) * 365 * 86400 / CYCLES
-        receipt = replace(convert(model, Receipt), id=cycle, bee=bee, started=moment, ended=moment + 9)
-        for _ in range(ENTRIES_A_CYCLE - 1):
-            queen.audit.append("call", cycle, tool="shell", subject="make test", decision="allow")
-        queen.history.begin(receipt, "make the tests pass")
-        queen.history.end(receipt, queen.audit.append("receipt", cycle, **asdict(receipt)).offset)
-        queen.db.execute(
-            "INSERT INTO messages (mind, cycle, time, text) VALUES (?, ?, ?, ?)",
-            (bee, cycle, moment, "word " * 99),
-        )
-    await queen.close()
-    hive.ask("bee-0", "echo 2 > file")
+# Bees, cycles and days.
+SIZES = {"small": (3, 10, 1), "large": (100, 100_000, 365)}
+# What shows that each page, or each tab of the TUI, has its content.
+PAGES = {
+    "inbox": ".pane .file",
+    "bees": ".pane .rights",
+    "cycles": ".pane .signed",
+    "hosts": "tbody tr",
+    "spending": ".chart",
+    "audit": ".entries details",
+    "settings": ".stage select",
+}
+TABS = {"tui": ("", b"@@"), "tui, tab 2": ("2", b" done"), "tui, tab 3": ("3", b"flew")}
+WHEN_SHOWN = """
+const [selector, done] = arguments;
+const look = () => document.querySelector(selector) ? done(performance.now()) : requestAnimationFrame(look);
+look();
+"""
 
 
-def compare(stack, new_hive):
-    hives = new_hive(stack), new_hive(stack)
-    asyncio.run(grow(hives[0], 3, 10))
-    asyncio.run(grow(hives[1], BEES, CYCLES))
-    clients = {hive: Client(Layout(hive.root)) for hive in hives}
-    jobs = {" ".join(map(str, call)): lambda hive, call=call: clients[hive].call(*call) for call in METHODS}
-    jobs |= {f"ocomb {words}": lambda hive, words=words: hive.ocomb(*words.split()) for words in COMMANDS}
-    print(f"{'ms':44}{'small':>8}{'large':>8}")
-    for name, job in jobs.items():
-        samples = [[duration(job, hive) for hive in hives] for _ in range(5)]
-        small, big = map(statistics.median, zip(*samples, strict=True))
-        print(f"{name:44}{small:8.1f}{big:8.1f}", flush=True)
+class Guide(tours.Guide):
+    """Adds the steps that need a screen."""
+
+    browser = None
+
+    def __init__(self, hive, stack):
+        super().__init__(hive)
+        self.stack = stack
+
+    def take(self, step):
+        if str(step) in TABS:
+            return self._show_tab(*TABS[step])
+        return self._show_page(step[1:]) if str(step).startswith("#") else super().take(step)
+
+    def _show_page(self, page):
+        browser = Guide.browser = Guide.browser or self.stack.enter_context(chromium())
+        browser.emulate()
+        browser.open(link := self.client.call("Dashboard"))
+        browser.find(".stage *")
+        browser.open("about:blank")
+        browser.open(f"{link.partition('#')[0]}#{page}")
+        return browser.send("/execute/async", {"script": WHEN_SHOWN, "args": [PAGES[page]]}) / 1000
+
+    def _show_tab(self, key, sign):
+        def shown(sign, screen=b""):
+            while sign not in screen:
+                assert select.select([ours], [], [], 10)[0], screen
+                screen += os.read(ours, 1 << 16)
+            return time.perf_counter()
+
+        ours, theirs = os.openpty()
+        termios.tcsetwinsize(theirs, (40, 120))
+        streams, start = dict.fromkeys(("stdin", "stdout", "stderr"), theirs), time.perf_counter()
+        env = self.hive.env | {"TERM": "xterm"}
+        with subprocess.Popen(["ocomb", "tui"], env=env, **streams) as tui, ExitStack() as leaving:
+            leaving.callback(os.close, ours)
+            leaving.callback(tui.kill)
+            os.close(theirs)
+            if key:
+                start = shown(TABS["tui"][1])
+                os.write(ours, key.encode())
+            return shown(sign) - start
 
 
-def duration(job, hive):
-    start = time.perf_counter()
-    job(hive)
-    return (time.perf_counter() - start) * 1000
+def grown(folder, name):
+    hive = Hive(folder / name / "project", name)
+    if not hive.root.exists():
+        bees, cycles, days = SIZES[name]
+        make_project(hive.honey)
+        hive.ocomb("hive", "init", name, "--honey", hive.honey, "--key-file", folder / name / "key")
+        past.populate(hive, bees)
+        past.age(hive, cycles, days)
+        os.sync()
+    hive.ocomb("awake", "start")
+    return hive
+
+
+def main(stack, folder, chosen, rounds):
+    app = (Path(ocomb.__file__).parent / "dashboard/static/app.js").read_text()
+    pages = re.search(r"VIEWS = .*\{ (.*) \}", app)[1].split(", ")
+    if forgotten := [*tours.forgotten(), *(page for page in pages if page not in PAGES)]:
+        sys.exit(f"neither timed nor left out: {', '.join(forgotten)}")
+
+    os.environ.update(OCOMB_HOME=f"{folder}/hives", XDG_STATE_HOME=f"{folder}/state")
+    subprocess.run(["systemctl", "--user", "import-environment", "XDG_STATE_HOME"], check=True)
+    guides = [Guide(grown(folder, name), stack) for name in SIZES]
+    for guide in guides:
+        stack.callback(guide.take, "awake stop")
+    screens = [[step] for step in (*TABS, *(f"#{page}" for page in pages))]
+    print(f"{'ms':48}{'small':>9}{'large':>9}")
+    for tour in (*tours.METHODS, *tours.COMMANDS, *screens, *tours.READ_EVERYTHING):
+        if not any(re.search(chosen, tours.name(step)) for step in tour if not callable(step)):
+            continue
+        samples = defaultdict(lambda: defaultdict(list))
+        for guide in guides * (1 if tour in tours.READ_EVERYTHING else rounds):
+            for step in tour:
+                if seconds := guide.take(step):
+                    samples[tours.name(step)][guide].append(seconds * 1000)
+        for name, taken in samples.items():
+            print(f"{name:48.48}", *(f"{statistics.median(taken[each]):8.1f}" for each in guides), flush=True)
+    for name, reason in tours.LEFT_OUT.items():
+        print(f"{name:48}left out: {reason}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("chosen", nargs="?", default="")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--keep", type=Path)
+    asked = parser.parse_args()
+    with ExitStack() as stack:
+        folder = asked.keep or Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        main(stack, folder, asked.chosen, asked.rounds)
