@@ -83,7 +83,7 @@ LOG = signed_log("seal", entries.REPAIR, entries.EXPORT)
 
 @target(b"".join(LOG), LOG[0], b"".join(LOG[::-1]), b"".join(LOG).replace(b"\n", b"\r\n\r\n"))
 def audit_log(data):
-    findings = entries.examine(lambda: io.BytesIO(data), KEY.public, Head(3, digest(LOG[2])))
+    findings = entries.examine(io.BytesIO(data), KEY.public, Head(3, digest(LOG[2])))
     assert bool(findings.faults) == (data != b"".join(LOG))
     with NamedTemporaryFile(buffering=0) as export, suppress(BadInput):
         export.write(data)
