@@ -3,18 +3,22 @@
 A name is judged before it is looked up, looked up once, and then only the judged addresses are dialled.
 """
 
+import errno
+import os
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
-from ocomb.egress import wire
-from ocomb.egress.relay import cut
+from ocomb.egress import loop, wire
+from ocomb.egress.loop import WRITE, Stream
 from ocomb.hive import hosts
 
-MAX_CONNECTIONS = 512
 DIAL_TIME = 30
 DIAL_TIME_WITH_ALTERNATIVES = 4
+
+_allows = lru_cache(maxsize=256)(hosts.allows)
 
 
 class Denied(Exception):
@@ -33,13 +37,18 @@ class Network:
         found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
         return [str(address[0]) for *_, address in found]
 
-    def connect(self, address: str, port: int, timeout: float) -> socket.socket:
-        connection = socket.socket(_family(address))
+    async def connect(self, address: str, port: int, timeout: float) -> Stream:
+        connection = Stream(socket.socket(_family(address)))
+        connection.timeout = timeout
         try:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.settimeout(timeout)
-            connection.connect((address, port))
-        except OSError:
+            connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Asking again tells how it went, and a server on this machine has answered by then.
+            while error := connection.socket.connect_ex((address, port)):
+                if error == errno.EALREADY:
+                    await connection.ready(WRITE, timeout)
+                elif error != errno.EINPROGRESS:
+                    raise OSError(error, os.strerror(error))
+        except BaseException:
             connection.close()
             raise
         return connection
@@ -60,11 +69,10 @@ class Permit:
     def __init__(self, terms: wire.Terms, network: Network, report: Callable[[wire.Report], None]) -> None:
         self.terms = terms
         self.net = terms.net
-        self.room = threading.Semaphore(MAX_CONNECTIONS)
         self._network = network
         self._report = report
         self._lock = threading.Lock()
-        self._open: list[socket.socket] = []
+        self._open: list[Stream] = []
         self._revoked = False
         self._reported: dict[type, set[str]] = {wire.Reached: set(), wire.Refused: set()}
 
@@ -72,10 +80,10 @@ class Permit:
         with self._lock:
             self._revoked = True
             for connection in self._open:
-                cut(connection)
+                connection.cut()
 
     @contextmanager
-    def holding(self, connection: socket.socket) -> Iterator[None]:
+    def holding(self, connection: Stream) -> Iterator[None]:
         """`connection` ends when the permit does."""
         with self._lock:
             self._check_alive()
@@ -86,19 +94,22 @@ class Permit:
             with self._lock:
                 self._open.remove(connection)
 
-    def route(self, host: str, port: int) -> list[str] | None:
+    def allows(self, host: str, port: int, *, private: bool = False) -> bool:
+        return _allows(self.net, host, port, private=private)
+
+    async def route(self, host: str, port: int) -> list[str] | None:
         """The addresses to dial, or None for the upstream proxy."""
-        if not hosts.allows(self.net, host, port):
+        if not self.allows(host, port):
             raise self.refuse(host, port, "not in the net badge")
         try:
-            found = self.look_up(host)
+            found = await self.look_up(host)
         except Denied:
             # Behind a proxy, often nobody else can resolve public names.
             if self.terms.upstream_proxy:
                 return None
             raise
         public = [each for each in found if hosts.is_public(each) and not self._network.is_this_machine(each)]
-        if public != found and hosts.allows(self.net, host, port, private=True):
+        if public != found and self.allows(host, port, private=True):
             return found
         if not public or (self.terms.upstream_proxy and public != found):
             raise self.refuse(
@@ -106,30 +117,31 @@ class Permit:
             )
         return None if self.terms.upstream_proxy else public
 
-    def look_up(self, host: str) -> list[str]:
+    async def look_up(self, host: str) -> list[str]:
         if host == hosts.LOCALHOST:
             return ["127.0.0.1", "::1"]
         if hosts.address_of(host):
             return [host]
         try:
-            return self._network.resolve(host)
+            return await loop.current().in_thread(lambda: self._network.resolve(host))
         except OSError:
             raise Denied(502, f"{host} has no address") from None
 
-    @contextmanager
-    def dial(self, addresses: Sequence[str], port: int, target: str) -> Iterator[socket.socket]:
+    async def dial(self, addresses: Sequence[str], port: int, target: str) -> Stream:
         """A connection to the first address that answers, recorded as one to `target`."""
         for remaining, address in zip(reversed(range(len(addresses))), addresses, strict=True):
             self._check_alive()
             try:
                 patience = DIAL_TIME_WITH_ALTERNATIVES if remaining else DIAL_TIME
-                connection = self._network.connect(address, port, patience)
+                connection = await self._network.connect(address, port, patience)
             except OSError:
                 continue
-            with connection, self.holding(connection):
+            try:
                 self._record(wire.Reached(target))
-                yield connection
-            return
+            except OSError:
+                connection.close()
+                raise
+            return connection
         raise Denied(502, f"no answer from {target}")
 
     def refuse(self, host: str, port: int, reason: str) -> Denied:

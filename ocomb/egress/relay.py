@@ -1,112 +1,91 @@
-"""Moves bytes between two sockets, with a thread for each direction."""
+"""Moves bytes between two sockets, with a task for each direction."""
 
 import fcntl
 import os
-import queue
-import select
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from ipaddress import ip_address
 
-CHUNK = 1 << 16
+from ocomb.egress.loop import CHUNK, FOREVER, READ, WRITE, Stream
+
 PIPE_SIZE = 1 << 20
-SPARE_THREADS = 32
+REST_TIME = 1
 
 # Past 64 MiB of pipes in all, the kernel gives every program of this user tiny ones (pipe(7)).
 _pipes = threading.Semaphore(16)
 
 
-class _Crew:
-    """Runs every job at once, and keeps a few threads because waking one is cheaper than starting one."""
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._spare = 0
-
-    def run(self, job: Callable[[], None]) -> None:
-        with self._lock:
-            if self._spare:
-                self._spare -= 1
-                self._jobs.put(job)
-                return
-        try:
-            threading.Thread(target=self._work, args=[job], daemon=True).start()
-        except RuntimeError as error:
-            raise BlockingIOError(str(error)) from None
-
-    def _work(self, job: Callable[[], None]) -> None:
-        while True:
-            job()
-            with self._lock:
-                if self._spare == SPARE_THREADS:
-                    return
-                self._spare += 1
-            job = self._jobs.get()
-
-
-in_thread = _Crew().run
-
-
-def cut(connection: socket.socket) -> None:
-    """End a connection, and wake the threads that wait on it."""
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-
-
-def relay(client: socket.socket, server: socket.socket, opening: Callable[[], bytes] = bytes) -> None:
+async def relay(
+    client: Stream, server: Stream, opening: Callable[[], Awaitable[bytes]] | None = None
+) -> None:
     """Return once both directions have ended. What `opening` returns goes to the server first."""
-    client.settimeout(None)
-    server.settimeout(None)
-    answering = threading.Lock()
-    answering.acquire()
-
-    def answer() -> None:
-        try:
-            _pump(server, client)
-        except OSError:
-            cut(client)
-        finally:
-            answering.release()
-
-    in_thread(answer)
+    client.timeout = server.timeout = FOREVER
+    client.loop.spawn(answering := _answer(server, client))
     try:
-        if first := opening():
-            server.sendall(first)
-        # A server that has stopped reading may still have an answer on its way.
-        with suppress(BrokenPipeError):
-            _pump(client, server)
-    except BaseException:
-        cut(server)
+        if opening:
+            await server.send(await opening())
+        await _pump(client, server)
+    except BrokenPipeError:
+        pass  # A server that has stopped reading may still have an answer on its way.
+    except Exception:
+        server.cut()
+        await client.loop.join(answering)
         raise
-    finally:
-        answering.acquire()
+    await client.loop.join(answering)
 
 
-def _pump(source: socket.socket, sink: socket.socket) -> None:
-    while data := source.recv(CHUNK):
-        sink.sendall(data)
+async def _answer(server: Stream, client: Stream) -> None:
+    try:
+        await _pump(server, client)
+    except OSError:
+        client.cut()
+
+
+async def _pump(source: Stream, sink: Stream) -> None:
+    while data := await source.receive():
+        await sink.send(data)
         if len(data) == CHUNK and _pipes.acquire(blocking=False):
             try:
-                _splice(source.fileno(), sink.fileno())
+                await _splice(source, sink)
             finally:
                 _pipes.release()
     with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+        sink.socket.shutdown(socket.SHUT_WR)
 
 
-def _splice(source: int, sink: int) -> None:
-    """Move a burst without copying it, until the source ends or rests for a second."""
-    readable = select.poll()
-    readable.register(source, select.POLLIN)
+async def _splice(source: Stream, sink: Stream) -> None:
+    """Move a burst without copying it, until the source ends or rests."""
+    _stop_pacing(sink)
     outlet, inlet = os.pipe()
     try:
         with suppress(PermissionError):
             fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
-        while readable.poll(1000) and (pending := os.splice(source, inlet, PIPE_SIZE)):
+        while pending := await _fill(inlet, source):
             while pending:
-                pending -= os.splice(outlet, sink, pending)
+                try:
+                    pending -= os.splice(outlet, sink.socket.fileno(), pending)
+                except BlockingIOError:
+                    await sink.ready(WRITE, FOREVER)
     finally:
         os.close(outlet)
         os.close(inlet)
+
+
+def _stop_pacing(sink: Stream) -> None:
+    """Loopback has no congestion. Where the system's default is BBR, its timers would halve the speed."""
+    with suppress(OSError):
+        if ip_address(sink.socket.getpeername()[0]).is_loopback:
+            sink.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+
+
+async def _fill(inlet: int, source: Stream) -> int:
+    try:
+        await source.ready(READ, REST_TIME)
+    except TimeoutError:
+        return 0
+    try:
+        return os.splice(source.socket.fileno(), inlet, PIPE_SIZE)
+    except BlockingIOError:
+        return 0  # Only `recv` gets past urgent data.

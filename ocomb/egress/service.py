@@ -1,26 +1,30 @@
-"""The service's main thread: it takes grants, accepts connections, and gives each a thread."""
+"""The service's main thread: it takes grants, and gives each its own loop, so that none stalls another."""
 
 import hmac
 import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from msgspec import DecodeError
 
-from ocomb.egress import proxy, wire
-from ocomb.egress.permit import MAX_CONNECTIONS, Denied, Network, Permit
-from ocomb.egress.relay import in_thread, relay
+from ocomb.egress import loop, proxy, wire
+from ocomb.egress.loop import FOREVER, READ, Loop, Stream
+from ocomb.egress.permit import Denied, Network, Permit
+from ocomb.egress.relay import relay
 from ocomb.hive import hosts
 
+MAX_CONNECTIONS = 512
 IDLE_TIME = 60
 # After a restart, a client on the host's port may be back before its daemon is.
 REJOIN_TIME = 5
 
-Serve = Callable[[socket.socket], None]
+_STRANGER = "this token belongs to no cycle that flies here"
+
+Serve = Callable[[Stream], Awaitable[None]]
 
 
 class Service:
@@ -36,9 +40,7 @@ class Service:
         self._port = port.getsockname()[1] if port else None
         self._watch(control, partial(self._accept_daemon, control))
         if port:
-            self._listen(
-                port, threading.Semaphore(MAX_CONNECTIONS), partial(proxy.converse, admit=self._admit)
-            )
+            Loop(_Room().attend(port, partial(proxy.converse, admit=self._admit)))
 
     def run(self, idle_time: float = IDLE_TIME) -> None:
         """Return once there has been no grant for `idle_time`."""
@@ -51,9 +53,6 @@ class Service:
     def _watch(self, watched: socket.socket, on_readable: Callable[[], None]) -> None:
         watched.setblocking(False)
         self._selector.register(watched, selectors.EVENT_READ, on_readable)
-
-    def _listen(self, listener: socket.socket, room: threading.Semaphore, serve: Serve) -> None:
-        self._watch(listener, partial(_accept_client, listener, room, serve))
 
     def _accept_daemon(self, control: socket.socket) -> None:
         with suppress(OSError):
@@ -78,12 +77,10 @@ class Service:
             message, descriptors, _, _ = socket.recv_fds(daemon, wire.MAX_MESSAGE, wire.MAX_LOCAL_PORTS + 1)
             listeners = [undo.enter_context(socket.socket(fileno=each)) for each in descriptors]
             permit = Permit(wire.decode_terms(message), self._network, report)
-            undo.callback(permit.revoke)
             servers = [partial(_serve_local, permit, port) for port in permit.terms.local_ports]
-            servers.append(partial(_serve_proxy, permit))
-            for listener, serve in zip(listeners, servers, strict=False):
-                self._listen(listener, permit.room, serve)
-                undo.callback(self._selector.unregister, listener)
+            servers.append(partial(proxy.converse, admit=partial(_admit_own, permit)))
+            undo.callback(Loop(*map(_Room().attend, listeners, servers)).stop)
+            undo.callback(permit.revoke)
             wants_port = permit.terms.on_host and len(listeners) < len(servers)
             if wants_port:
                 with self._joined:
@@ -108,58 +105,65 @@ class Service:
     def _forget(self, permit: Permit) -> None:
         self._on_host = tuple(other for other in self._on_host if other is not permit)
 
-    def _admit(self, token: str | None) -> Permit | None:
+    async def _admit(self, token: str | None) -> Permit:
         def find() -> Permit | None:
             return next((permit for permit in self._on_host if _is_token_of(permit, token)), None)
 
-        with self._joined:
-            return self._joined.wait_for(find, self._settled - time.monotonic() if token else 0)
+        def await_daemon() -> Permit | None:
+            with self._joined:
+                return self._joined.wait_for(find, self._settled - time.monotonic())
+
+        may_rejoin = token and time.monotonic() < self._settled
+        if permit := find() or (may_rejoin and await loop.current().in_thread(await_daemon)):
+            return permit
+        raise Denied(407, _STRANGER)
+
+
+async def _admit_own(permit: Permit, token: str | None) -> Permit:
+    # A listener in a cell is proof enough, which spares programs that cannot send a password.
+    if (token is None and not permit.terms.on_host) or _is_token_of(permit, token):
+        return permit
+    raise Denied(407, _STRANGER)
 
 
 def _is_token_of(permit: Permit, token: str | None) -> bool:
     return bool(token and hmac.compare_digest(token.encode(), permit.terms.token.encode()))
 
 
-def _accept_client(listener: socket.socket, room: threading.Semaphore, serve: Serve) -> None:
-    try:
-        client = listener.accept()[0]
-    except OSError:
-        return
+class _Room:
+    """Listeners that share one limit."""
 
-    def job() -> None:
-        with client:
-            try:
-                with suppress(OSError, Denied):
-                    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    serve(client)
-            finally:
-                room.release()
+    def __init__(self) -> None:
+        self._free = MAX_CONNECTIONS
 
-    if room.acquire(blocking=False):
+    async def attend(self, listener: socket.socket, serve: Serve) -> None:
+        with Stream(listener) as door:
+            while True:
+                await door.ready(READ, FOREVER)
+                try:
+                    client = Stream(listener.accept()[0])
+                except OSError:
+                    continue
+                door.loop.spawn(self._host(client, serve))
+
+    async def _host(self, client: Stream, serve: Serve) -> None:
+        self._free -= 1
         try:
-            in_thread(job)
-            return
-        except BlockingIOError:
-            room.release()
-    with client, suppress(OSError):
-        client.setblocking(False)
-        proxy.deny(client, Denied(503, f"ocomb allows a cycle {MAX_CONNECTIONS} connections at once"))
+            if self._free >= 0:
+                client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                await serve(client)
+            else:
+                full = Denied(503, f"ocomb allows a cycle {MAX_CONNECTIONS} connections at once")
+                client.socket.send(proxy.denial(full))
+        except (OSError, Denied):
+            pass
+        finally:
+            self._free += 1
+            client.close()
 
 
-def _serve_proxy(permit: Permit, client: socket.socket) -> None:
-    def admit(token: str | None) -> Permit | None:
-        # A listener in a cell is proof enough, which spares programs that cannot send a password.
-        trusted = token is None and not permit.terms.on_host
-        return permit if trusted or _is_token_of(permit, token) else None
-
-    with permit.holding(client):
-        proxy.converse(client, admit)
-
-
-def _serve_local(permit: Permit, port: int, client: socket.socket) -> None:
-    addresses = permit.route(hosts.LOCALHOST, port) or []
-    with (
-        permit.holding(client),
-        permit.dial(addresses, port, hosts.authority(hosts.LOCALHOST, port)) as server,
-    ):
-        relay(client, server)
+async def _serve_local(permit: Permit, port: int, client: Stream) -> None:
+    addresses = await permit.route(hosts.LOCALHOST, port) or []
+    server = await permit.dial(addresses, port, hosts.authority(hosts.LOCALHOST, port))
+    with server, permit.holding(client), permit.holding(server):
+        await relay(client, server)

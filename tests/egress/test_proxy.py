@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import gc
 import http.client
 import json
 import os
+import select
 import socket
 import socketserver
 import threading
@@ -17,7 +19,7 @@ from farside import Echo, Web, client_hello, serving
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ocomb.egress import permit, wire
+from ocomb.egress import permit, proxy, service, wire
 from ocomb.egress.client import Egress, Traffic
 from ocomb.egress.service import Service
 from ocomb.errors import BadInput, BadSettings
@@ -287,6 +289,131 @@ def test_a_tunnel_carries_bulk_both_ways_and_passes_on_the_end(world):
         assert received.result() == data
 
 
+@pytest.fixture
+def far_end(world):
+    """A server that the test plays itself."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        listener.settimeout(60)
+        world.network.ports[22] = listener.getsockname()[1]
+        yield listener
+
+
+def both_ends(cycle, far_end):
+    near, far = cycle.tunnel("example.org:22"), cycle.world.stack.enter_context(far_end.accept()[0])
+    far.settimeout(60)
+    return near, far
+
+
+def clog(connection):
+    """Send until nothing more goes, and return how much did."""
+    sent = 0
+    while select.select([], [connection], [], 0.3)[1]:
+        sent += connection.send(bytes(1 << 20))
+        assert sent < 1 << 28
+    return sent
+
+
+def test_the_server_may_speak_first_and_either_side_may_go_on_alone(world, far_end):
+    cycle = world.cycle("example.org")
+    for order in (1, -1):
+        first, last = both_ends(cycle, far_end)[::order]
+        first.sendall(b"first")
+        first.shutdown(socket.SHUT_WR)
+        assert rest(last) == b"first"
+        last.sendall(b"last")
+        last.close()
+        assert rest(first) == b"last"
+
+
+def test_a_side_that_does_not_read_holds_back_the_other_and_nobody_else(world, far_end):
+    cycle = world.cycle("example.org")
+    near, far = both_ends(cycle, far_end)
+    sent = {near: clog(near), far: clog(far)}
+    assert echoes(cycle.tunnel())
+    for sender, receiver in ((near, far), (far, near)):
+        sender.shutdown(socket.SHUT_WR)
+        assert len(rest(receiver)) == sent[sender]
+
+
+def test_urgent_data_does_not_jam_a_burst(world, far_end):
+    near, far = both_ends(world.cycle("example.org"), far_end)
+    sent = clog(far)
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(rest, near)
+        far.send(b"!", socket.MSG_OOB)
+        far.sendall(b"after")
+        far.close()
+        assert received.result() == bytes(sent) + b"after"
+
+
+def test_a_slow_name_or_server_holds_up_nobody_and_not_the_cycles_end(world, far_end, monkeypatch):
+    cycle, answer = world.cycle("*"), threading.Event()
+    world.stack.callback(answer.set)
+    monkeypatch.setattr(world.network, "resolve", lambda name: answer.wait() and [PUBLIC])
+    with socket.create_connection(far_end.getsockname()):  # Its queue is now full.
+        stuck = [cycle.send(f"CONNECT {host}:22 HTTP/1.0\r\n\r\n".encode()) for host in ("a.example", PUBLIC)]
+        eventually(lambda: world.network.dialled)
+        assert echoes(cycle.tunnel(f"{PUBLIC}:{ECHO}"))
+        assert cycle.end().reached == (f"{PUBLIC}:{ECHO}",)
+    assert list(map(rest, stuck)) == [b"", b""]
+
+
+def test_a_cycle_that_keeps_the_proxy_busy_stalls_no_other(world, monkeypatch):
+    busy, done = threading.Event(), threading.Event()
+    world.stack.callback(done.set)
+    monkeypatch.setattr(world.network, "is_this_machine", lambda _: busy.set() or not done.wait())
+    world.cycle("*").send(b"CONNECT example.org:443 HTTP/1.0\r\n\r\n")
+    assert busy.wait(60)
+    assert echoes(world.cycle("localhost:443").tunnel("localhost:443"))
+    done.set()
+
+
+def test_silence_ends_a_request_a_dial_or_a_plain_answer(world, far_end, monkeypatch):
+    cycle = world.cycle("example.org")
+    monkeypatch.setattr(proxy, "ANSWER_TIME", 0.1)
+    assert cycle.ask("GET http://example.org:22/")[0] == 502
+    monkeypatch.setattr(permit, "DIAL_TIME", 0.1)
+    assert rest(cycle.ask("CONNECT example.org:22")[1]) == b"no answer from example.org:22\n"
+    monkeypatch.setattr(proxy, "IDLE_TIME", 0.1)
+    assert rest(cycle.send(b"")) == rest(cycle.send(b"CONNECT exam")) == b""
+
+
+def test_a_tunnel_may_rest_for_longer_than_a_request(world, monkeypatch):
+    cycle = world.cycle("example.org")
+    assert echoes(cycle.tunnel())
+    monkeypatch.setattr(proxy, "IDLE_TIME", 1)
+    monkeypatch.setattr(permit, "DIAL_TIME", 1)
+    tunnel = cycle.tunnel()
+    assert rest(cycle.send(b"")) == rest(cycle.send(b"")) == b""
+    assert echoes(tunnel)
+
+
+def test_a_tunnel_may_follow_a_plain_request(world):
+    client = http.client.HTTPConnection("127.0.0.1", world.cycle("example.org").port, timeout=60)
+    client.request("GET", "http://example.org/")
+    client.getresponse().read()
+    client.sock.sendall(b"CONNECT example.org:443 HTTP/1.0\r\n\r\nearly")
+    client.sock.shutdown(socket.SHUT_WR)
+    assert rest(client.sock) == b"HTTP/1.1 200 Connection established\r\n\r\nearly"
+
+
+def test_the_same_words_get_each_cycle_its_own_verdict(world):
+    assert [world.cycle(*net).status("example.org") for net in (["*"], [], ["*"])] == [200, 403, 200]
+
+
+def test_a_cycle_leaves_no_descriptor_behind(world, far_end):
+    def descriptors():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    before, cycle = descriptors(), world.cycle("example.org")
+    near, far = both_ends(cycle, far_end)
+    with near, far, cycle.send(b"GET"), cycle.ask("CONNECT other.example:1")[1]:
+        clog(far)
+        cycle.end()
+    eventually(lambda: descriptors() <= before)
+
+
 def test_plain_requests_are_judged_one_by_one_and_rewritten(world):
     client = http.client.HTTPConnection("127.0.0.1", world.cycle("example.org").port, timeout=60)
     headers = {
@@ -378,11 +505,13 @@ def test_an_upstream_proxy_carries_what_is_public_and_allowed(world):
 
 
 def test_a_flood_meets_limits_and_spares_other_cycles(world, monkeypatch):
-    monkeypatch.setattr(permit, "MAX_CONNECTIONS", 8)
+    monkeypatch.setattr(service, "MAX_CONNECTIONS", 8)
     greedy = world.cycle("example.org")
     tunnels = [greedy.tunnel() for _ in range(8)]
     assert greedy.send(b"").recv(12) == b"HTTP/1.1 503"
     assert echoes(tunnels[0])
+    tunnels[0].close()
+    eventually(lambda: greedy.send(b"CONNECT example.org:443 HTTP/1.0\r\n\r\n").recv(12) == b"HTTP/1.1 200")
 
     monkeypatch.undo()
     noisy = world.cycle()
