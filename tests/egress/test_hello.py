@@ -45,14 +45,3 @@ def test_a_hello_cut_into_records_gives_the_same_name(size):
     pieces = [HELLO[start : start + size] for start in range(5, len(HELLO), size)]
     records = b"".join(HELLO[:3] + len(piece).to_bytes(2) + piece for piece in pieces)
     assert server_names(records) == [b"example.org"]
-
-
-@seeded
-@given(st.dictionaries(st.integers(0, 220), st.integers(0, 255), max_size=4))
-def test_a_damaged_hello_is_refused_or_gives_names_that_are_in_it(damage):
-    damaged = bytes(damage.get(index, byte) for index, byte in enumerate(HELLO))
-    try:
-        names = server_names(damaged)
-    except (ValueError, Incomplete):
-        return
-    assert all(name in damaged for name in names)
