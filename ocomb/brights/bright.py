@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from ocomb.errors import BadInput
 from ocomb.hive.calls import Action, ToolCall, Verdict
@@ -27,7 +28,8 @@ SKILLS = GIVEN / "skills"
 PYTHON = "/usr/bin/python3"
 
 Capability = Literal["shell_exec", "file_io", "web_fetch"]
-Count = Annotated[int, Meta(ge=0, lt=2**40)]
+_MOST_TOKENS = 2**40
+Count = Annotated[int, Meta(ge=0, le=_MOST_TOKENS)]
 # It will be an argument of a command, so it must not look like an option.
 Session = Annotated[str, Meta(pattern=r"^(?:[0-9A-Za-z][0-9A-Za-z_-]{0,99})?\Z")]
 ToolTable = Mapping[str, tuple[Action, *tuple[str, ...]]]
@@ -133,7 +135,8 @@ class Usage(Struct, frozen=True):
     cached: Count = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input + other.input, self.output + other.output, self.cached + other.cached)
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Usage(*(min(sum(pair), _MOST_TOKENS) for pair in pairs))
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

@@ -20,11 +20,15 @@ from msgspec import Struct
 from ocomb.brights import named
 from ocomb.brights.bright import Host
 from ocomb.brights.lines import lines
-from ocomb.errors import Refusal
+from ocomb.errors import BadInput, Refusal
 from ocomb.hive.contract import BrightName
 from ocomb.incell.hook import LONGEST_RESULT
 
 LONGEST_REQUEST = 4 << 20
+# The gate's work, much of it on the daemon's loop, grows by the value rather than by the byte.
+MOST_VALUES = 10_000
+MOST_SUBJECTS = 1000
+DEEPEST = 64
 MOST_AT_ONCE = 16
 BURST = 2000
 REQUESTS_PER_SECOND = 200
@@ -103,9 +107,12 @@ async def serve(listener: socket.socket, host: Host) -> None:
 
 async def answer(request: Gate | CallTool, host: Host) -> Answer:
     try:
+        _check_shape(request.arguments)
         if isinstance(request, CallTool):
             return Answer(True, await host.call_tool(request.name, request.arguments))
         call = named(request.bright).tool_call(request.tool, request.arguments, request.cwd, request.agent)
+        if len(call.subjects) > MOST_SUBJECTS:
+            raise BadInput(f"a call may name {MOST_SUBJECTS:,} paths or addresses at most")
         verdict = await (host.gate(call) if request.result is None else host.after(call, request.result))
     except Refusal as refusal:
         return Answer(False, f"refused by ocomb: {refusal.message}")
@@ -115,6 +122,19 @@ async def answer(request: Gate | CallTool, host: Host) -> Answer:
     if verdict.decision == "allow":
         return Answer(True)
     return Answer(False, f"refused by ocomb: {verdict.reason or verdict.rule}")
+
+
+def _check_shape(untrusted: dict[str, Any]) -> None:
+    level: list[Any] = [untrusted]
+    room = MOST_VALUES
+    for _ in range(DEEPEST):
+        holders = [each for each in level if isinstance(each, dict | list)]
+        if not holders:
+            return
+        if (room := room - sum(map(len, holders))) < 0:
+            break
+        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+    raise BadInput(f"a call's arguments may hold {MOST_VALUES:,} values at most, nested {DEEPEST} deep")
 
 
 class Desk:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ocomb.brights import channel
 from ocomb.brights.bright import GIVEN, Briefing, Count, Host, Outcome, Session, ToolTable, Usage
-from ocomb.brights.lines import LONGEST_EVENT, events
+from ocomb.brights.lines import LONGEST_EVENT, MOST_BRACKETS, events
 from ocomb.brights.programs import Install
 from ocomb.brights.vendor import HOOK_SECONDS, Course, Json, Setup, VendorCli, mcp_table
 from ocomb.propolis.mounts import Data
@@ -145,7 +145,9 @@ class ClaudeCode(VendorCli):
             async for event in events(stdout, _Event):
                 if event is None:
                     # It may have been a question, and Claude Code would wait for the answer.
-                    error = f"claude wrote a line of more than {LONGEST_EVENT >> 20} MiB"
+                    error = (
+                        f"claude wrote a line past {LONGEST_EVENT >> 20} MiB or {MOST_BRACKETS:,} brackets"
+                    )
                     stdin.close()
                 elif event.type == "control_request":
                     await desk.room()
@@ -176,8 +178,15 @@ def _usage(tokens: _Tokens) -> Usage:
 
 
 async def _respond(event: _Event, stdin: StreamWriter, host: Host) -> None:
-    response = {"subtype": "success", "request_id": event.request_id, "response": await _decide(event, host)}
-    _send(stdin, {"type": "control_response", "response": response})
+    def send(decision: Json) -> None:
+        response = {"subtype": "success", "request_id": event.request_id, "response": decision}
+        _send(stdin, {"type": "control_response", "response": response})
+
+    try:
+        send(await _decide(event, host))
+    except (msgspec.ValidationError, RecursionError) as error:
+        reason = f"refused by ocomb: malformed request: {error}"
+        send({"behavior": "deny", "message": reason, "decision": "block", "reason": reason})
     with suppress(ConnectionError):
         await stdin.drain()
 
@@ -188,19 +197,13 @@ def _send(stdin: StreamWriter, message: Json) -> None:
 
 
 async def _decide(event: _Event, host: Host) -> Json:
-    try:
-        if event.request.get("subtype") == "can_use_tool":
-            # Claude Code asks again about what it holds sensitive, and whenever the callback has failed.
-            call = {"tool": event.request.get("tool_name"), "arguments": event.request.get("input")}
-            answer = await channel.answer(
-                msgspec.convert({"bright": "claude-code", **call}, channel.Gate), host
-            )
-            allowed = {"behavior": "allow", "updatedInput": call["arguments"]}
-            return allowed if answer.ok else {"behavior": "deny", "message": answer.text}
-        hook = msgspec.convert(event.request.get("input"), channel.HookEvent)
-    except msgspec.ValidationError as error:
-        reason = f"refused by ocomb: malformed request: {error}"
-        return {"behavior": "deny", "message": reason, "decision": "block", "reason": reason}
+    if event.request.get("subtype") == "can_use_tool":
+        # Claude Code asks again about what it holds sensitive, and whenever the callback has failed.
+        call = {"tool": event.request.get("tool_name"), "arguments": event.request.get("input")}
+        answer = await channel.answer(msgspec.convert({"bright": "claude-code", **call}, channel.Gate), host)
+        allowed = {"behavior": "allow", "updatedInput": call["arguments"]}
+        return allowed if answer.ok else {"behavior": "deny", "message": answer.text}
+    hook = msgspec.convert(event.request.get("input"), channel.HookEvent)
     answer = await channel.answer(hook.as_gate("claude-code"), host)
     if hook.is_before:
         decision = {

@@ -9,6 +9,8 @@ from typing import TypeVar
 import msgspec
 
 LONGEST_EVENT = 16 << 20
+# Each may become a list or a dict, of 60 bytes and more.
+MOST_BRACKETS = 1_000_000
 LONGEST_ANSWER = 1 << 20
 _CHUNK = 64 << 10
 
@@ -35,9 +37,9 @@ async def lines(reader: StreamReader, limit: int) -> AsyncIterator[bytes | None]
 
 
 async def events(reader: StreamReader, kind: type[Event]) -> AsyncIterator[Event | None]:
-    """Each line that is a `kind`, or None for one too long. Lines of any other shape are passed over."""
+    """Each line that is a `kind`, or None for one too large. Lines of any other shape are passed over."""
     async for line in lines(reader, LONGEST_EVENT):
-        if line is None:
+        if line is None or line.count(b"[") + line.count(b"{") > MOST_BRACKETS:
             yield None
         elif line.startswith(b"{") and (event := _decode(line, kind)) is not None:
             yield event

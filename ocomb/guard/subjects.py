@@ -11,7 +11,7 @@ from msgspec import Struct
 from ocomb.errors import BadInput
 from ocomb.guard.programs import git_command
 from ocomb.guard.rules import OUTSIDE, READ, SHELL, TOOL, WEB, WRITE, Reach, Subject
-from ocomb.guard.shell import Script
+from ocomb.guard.shell import LONGEST, Script
 from ocomb.hive import hosts
 from ocomb.hive.calls import ToolCall
 from ocomb.hive.contract import covers
@@ -51,6 +51,8 @@ def read_call(call: ToolCall, places: Places) -> Reading:
         raise BadInput("the working folder's name is too long")
     if call.action == "shell":
         return _read_shell("\n".join(call.subjects), call.cwd, places)
+    if sum(map(len, call.subjects)) > LONGEST:
+        raise BadInput(f"its paths or addresses are longer than {LONGEST >> 10} KiB")
     if call.action in ("read", "write"):
         if call.action == "write" and not call.subjects:
             raise BadInput("the call does not say what it writes")

@@ -5,8 +5,6 @@ from typing import get_args
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from ocomb import brights
 from ocomb.brights.bright import ORDERS, Briefing, Program, Usage
@@ -144,23 +142,3 @@ def test_codex_reports_only_this_cycles_share_of_a_thread():
     assert orders(brights.named("codex").launch(briefing("codex", session=first.session)))["session"] == "t-1"
     assert cycle("t-1", 300, first.session).usage == Usage(100, 20, 100)
     assert cycle("t-2", 100, first.session).usage == first.usage == Usage(50, 10, 50)
-
-
-_TYPES = "control_request result assistant message error turn.completed item.completed step_finish text"
-_KEYS = "request input subtype message content usage stats part tokens item text error result outcome cached"
-_KEY = st.sampled_from(_KEYS.split())
-_VALUE = st.recursive(
-    st.none() | st.integers() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEY, inner, max_size=3),
-    max_leaves=4,
-)
-
-
-@settings(derandomize=True, database=None, max_examples=100, deadline=None)
-@given(st.sampled_from(_TYPES.split()), st.dictionaries(_KEY, _VALUE, max_size=2))
-def test_no_output_breaks_an_adapter(kind, fields):
-    for name in NAMES:
-        outcome = converse(name, {**fields, "type": kind})
-        assert isinstance(outcome.answer, str)
-        assert isinstance(outcome.error, str)
-        assert min(outcome.usage.input, outcome.usage.output, outcome.usage.cached) >= 0

@@ -7,12 +7,10 @@ import sys
 from contextlib import asynccontextmanager
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec import Struct
 
 from ocomb.brights import INCELL_MOUNT, channel
-from ocomb.brights.lines import events, lines
+from ocomb.brights.lines import MOST_BRACKETS, events
 from ocomb.errors import Refusal
 from ocomb.hive.calls import Verdict
 from ocomb.incell import daemon, mcp
@@ -148,8 +146,11 @@ async def test_a_daemon_that_goes_away_refuses_what_was_waiting(host):
         {**LS, "bright": "../x"},
         {**LS, "arguments": "ls"},
         {**LS, "arguments": {"command": "x" * channel.LONGEST_REQUEST}},
+        {**LS, "arguments": {"a": [0] * channel.MOST_VALUES}},
+        {**LS, "arguments": {"a": json.loads("[" * channel.DEEPEST + "]" * channel.DEEPEST)}},
+        {**LS, "bright": "gemini", "tool": "web_fetch", "arguments": {"prompt": "http://a " * 1001}},
     ],
-    ids=["empty", "bytes", "list", "deep", "bright", "arguments", "long"],
+    ids=["empty", "bytes", "list", "deep", "bright", "arguments", "long", "wide", "nested", "addresses"],
 )
 async def test_a_bad_request_is_refused_and_the_next_is_served(host, line):
     async with connection() as ask:
@@ -201,22 +202,17 @@ class Chunks:
         return next(self._chunks, b"")
 
 
-@settings(derandomize=True, database=None, max_examples=200, deadline=None)
-@given(st.lists(st.text("ab\n", min_size=1, max_size=12).map(str.encode)), st.integers(1, 8))
-def test_lines_do_not_depend_on_how_the_bytes_arrive(chunks, limit):
-    async def read():
-        return [line async for line in lines(Chunks(*chunks), limit)]
-
-    expected = [line if len(line) <= limit else None for line in b"".join(chunks).splitlines()]
-    assert asyncio.run(read()) == expected
-
-
 async def test_events_pass_over_noise_and_mend_half_a_surrogate_pair():
     class Said(Struct):
         text: str
 
     stream = Chunks(b'warning\n{"text": 1}\n{"text":\n{"text": "cut \\ud83d"}\n{"text": "last"}')
     assert [event.text async for event in events(stream, Said)] == ["cut ?", "last"]
+
+
+async def test_a_line_of_too_many_brackets_is_not_decoded():
+    stream = Chunks(b'{"a": [%b0]}\n{}' % (b"[]," * MOST_BRACKETS))
+    assert [event async for event in events(stream, dict)] == [None, {}]
 
 
 async def test_the_daemons_tools_are_an_mcp_server(host, tmp_path):

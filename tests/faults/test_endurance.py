@@ -101,6 +101,14 @@ FLOODS = {
         f"python3 - <<'E'{CHANNEL}line.sendall(b'x' * (500 << 20) + b'\\n'); exit(answers.readline())\nE",
         "4 MiB at most",
     ),
+    "paths in one call": (
+        f"""python3 - <<'E'{CHANNEL}
+call = b'{{"ask": "gate", "bright": "codex", "tool": "apply_patch", "arguments": {{"command": "%b"}}}}\\n'
+line.sendall(call % (rb"*** Add File: a\\n" * 200_000))
+exit(answers.readline())
+E""",
+        "1,000 paths",
+    ),
     "log": (
         f"""python3 - <<'E'{CHANNEL}
 while True:

@@ -372,3 +372,9 @@ def test_watchers():
     assert alarms(probes) == [(1, "credentials", "report"), (3, "credentials", "hold")]
     assert not alarms([f"shell:echo {name}" for name in (".ssh", ".aws", ".netrc")])
     assert not alarms([action for n in range(50) for action in (f"write:ssh/{n}.py", "shell:pytest")])
+
+
+@pytest.mark.parametrize("start", ["read:", "net:https://a.example.org/"])
+def test_a_subject_past_the_limit_is_denied_unread(start):
+    assert decision(start + "a" * 4000) == "allow"
+    assert "256 KiB" in decide(call(start + "a" * 300_000), policy()).verdict.reason

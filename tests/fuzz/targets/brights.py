@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import Path
 from typing import get_args
 
@@ -9,8 +10,9 @@ import msgspec
 from fuzz.target import pieces, target
 
 from ocomb.brights import channel, named
-from ocomb.brights.bright import Briefing, Outcome
-from ocomb.brights.lines import lines
+from ocomb.brights.bright import Briefing
+from ocomb.brights.claude import _Event
+from ocomb.brights.lines import events, lines
 from ocomb.errors import Refusal
 from ocomb.guard.decide import Policy, decide
 from ocomb.guard.registry import DEFAULT_RULES, Snapshot
@@ -93,11 +95,14 @@ def converse(name, stream):
         cell, host = Cell(chunks), Host()
         outcome = await BRIGHTS[name].converse(briefing, cell, cell, host)
         assert not any(b"the gate failed" in line for line in cell.told)
-        return outcome, host.said
+        return outcome, host.said, sorted(cell.told)
 
-    outcome, said = asyncio.run(heard(pieces(stream)))
-    assert (outcome, said) == asyncio.run(heard([stream]))
-    assert msgspec.json.decode(msgspec.json.encode(outcome), type=Outcome) == outcome
+    outcome, said, told = asyncio.run(heard(pieces(stream)))
+    assert (outcome, said, told) == asyncio.run(heard([stream]))
+    assert re.fullmatch(r"(\w[\w-]*)?", outcome.session, re.ASCII), "it could pass for an option"
+    assert all(0 <= count <= 2**40 for count in msgspec.structs.astuple(outcome.usage))
+    msgspec.json.encode(outcome)
+    return told
 
 
 def control(**request):
@@ -122,9 +127,16 @@ READ = {"type": "text", "file": {"content": "x", "lines": [1]}}
     [control(subtype="can_use_tool", tool_name="Edit", input={"file_path": "src/a"})],
     [control(input=hook("PreToolUse", "Bash", tool_input={"command": "ls"}))],
     [control(input=hook("PostToolUse", "Read", tool_input={"file_path": "a"}, tool_response=READ))],
+    [control(input=hook("PostToolUse", "Read", tool_response=json.loads('{"a":' * 600 + "0" + "}" * 600)))],
 )
 def claude(stream):
-    converse("claude-code", stream)
+    async def questions():
+        return [each async for each in events(Cell([stream]), _Event) if each.type == "control_request"]
+
+    # A last line with no end comes as the cell's output closes, when nobody is left to answer.
+    stream += b"\n"
+    answers = [line for line in converse("claude-code", stream) if b'"control_response"' in line[:30]]
+    assert len(answers) == len(asyncio.run(questions())), "it would wait for ever"
 
 
 @target(
@@ -157,7 +169,8 @@ def gemini(stream):
         {"type": "text", "part": {"text": "done"}},
         {"type": "step_finish", "part": {"tokens": {"input": 9, "reasoning": 2, "cache": {"write": 4}}}},
         {"type": "error", "error": {"name": "Failure", "data": {"message": "no"}}},
-    ]
+    ],
+    [{"type": "step_finish", "part": {"tokens": {"input": 2**40 - 1}}}] * 2,
 )
 def opencode(stream):
     converse("opencode", stream)

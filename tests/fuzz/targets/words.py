@@ -30,8 +30,11 @@ def as_address(name):
 )
 def host(data):
     text = data.decode(errors="surrogateescape")
-    with suppress(BadInput):
+    try:
         name, port = hosts.split_authority(text)
+    except BadInput:
+        pass
+    else:
         assert re.fullmatch(r"[a-z0-9_.:-]{1,253}", name)
         assert bool(as_address(name)) == bool(hosts.address_of(name)), "an address would pass for a name"
         assert not (hosts.is_inward(name) and hosts.allows(["*"], name, 80))
