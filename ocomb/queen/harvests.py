@@ -1,7 +1,7 @@
 """From a cycle's stage to the honey or the inbox. Propolis yields, the guard judges, propolis applies."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,9 @@ KIND = "harvest"
 @asynccontextmanager
 async def staged(queen: "Queen", flight: Flight) -> AsyncIterator[Stage]:
     """Work that an error leaves on the stage is held. If the disk is full, the stage stays for recovery."""
-    if flight.order.mission:
-        async with queen.settling:
-            flight.base = _held_work(queen, flight.contract)
+    while flight.order.mission and not flight.base and (held := _held_work(queen, flight.contract)):
+        async with queen.settling(held.id):
+            flight.base = held if held.id in queen.inbox else None
     stage = flight.stage = await open_stage(queen, flight, flight.id, flight.base.id if flight.base else None)
     finish = stage.release
     try:
@@ -82,7 +82,6 @@ async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> li
     if flight.base:
         # What the guard saw a bee do is not undone by a quiet cycle after it, nor is a stop.
         flight.objections = list(dict.fromkeys([*flight.base.details["objections"], *flight.objections]))
-    landings = honey.landings
     harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
     if not harvest.changes:
         return []
@@ -92,17 +91,21 @@ async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> li
     failures = await run_checks(queen, flight, harvest, partial(open_stage, queen, flight))
     if holds := holds + [failure.reason for failure in failures]:
         return holds
-    async with queen.settling:
-        # Two harvests can each be harmless, and together not: two links that lead out only as a chain.
-        if honey.landings != landings:
-            harvest, holds = await asyncio.to_thread(_judge, queen, flight, honey, harvest, cut_short)
+
+    def unless_held(harvest: Harvest) -> Harvest:
         if flight.stopped.done():
             holds.append(f"its cycle was cut short: {flight.stopped.result()}")
-        try:
-            if not holds:
-                await land(queen, harvest)
-        except (Refusal, OSError) as error:
-            holds.append(f"it could not land: {error}")
+        return harvest.having(()) if holds else harvest
+
+    # Two harvests can each be harmless, and together not: two links that lead out only as a chain.
+    def judge_again(harvest: Harvest) -> Harvest:
+        harvest, holds[:] = _judge(queen, flight, honey, harvest, cut_short)
+        return unless_held(harvest)
+
+    try:
+        await land(queen, unless_held(harvest), judge_again)
+    except (Refusal, OSError) as error:
+        holds.append(f"it could not land: {error}")
     return holds
 
 
@@ -114,10 +117,9 @@ async def gather(flight: Flight) -> Harvest:
     return await asyncio.to_thread(flight.stage.harvest, limit, last=has_ended)
 
 
-async def land(queen: "Queen", harvest: Harvest) -> None:
+async def land(queen: "Queen", harvest: Harvest, judge: Callable[[Harvest], Harvest] | None = None) -> None:
     await asyncio.to_thread(queen.db.flush)  # A power cut must not leave a landing without its cycle.
-    await asyncio.to_thread(queen.honey().land, harvest)
-    await queen.history.note_writes(harvest)
+    await queen.history.note_writes(await asyncio.to_thread(queen.honey().land, harvest, judge))
     queen.tidy()
 
 
@@ -190,6 +192,7 @@ def _rights(contract: Contract) -> str:
 def _judge(
     queen: "Queen", flight: Flight, honey: Honey, harvest: Harvest, cut_short: str
 ) -> tuple[Harvest, list[str]]:
+    harvest = honey.watched(harvest)
     context = Context(
         contract=flight.contract,
         landing=flight.settings.landing,

@@ -16,7 +16,7 @@ from ocomb.queen.receipts import Fate, Receipt, Status, fingerprint, project_fil
 
 LAST = "last"
 LONGEST_SUMMARY = 200
-_ROWS_AT_ONCE = 2000
+_ROWS_AT_ONCE = 200
 _TABLES = """
 CREATE TABLE IF NOT EXISTS cycles (
     number INTEGER PRIMARY KEY, id TEXT UNIQUE, bee TEXT, summary TEXT, started REAL, ended REAL DEFAULT 0,
@@ -59,6 +59,7 @@ class History:
         self._db = db
         # Cycles that someone is seeing through to their receipt.
         self.attended: set[str] = set()
+        self._unnoted: dict[bytes, tuple[str, str]] = {}
         db.executescript(_TABLES)
 
     def new_id(self) -> str:
@@ -137,9 +138,14 @@ class History:
             return list(takewhile(lambda cycle: cycle.started >= moment, starmap(Summary, rows)))
 
     async def note_writes(self, landed: Harvest) -> None:
-        files = project_files(landed.changes)
-        for start in range(0, len(files), _ROWS_AT_ONCE):
-            rows = ((c.path, landed.id, fingerprint(c.after)) for c in files[start : start + _ROWS_AT_ONCE])
+        """It lets others run meanwhile, and where a later landing overtakes it, the later one counts."""
+        writes = {c.path: (landed.id, fingerprint(c.after)) for c in project_files(landed.changes)}
+        unnoted, paths = self._unnoted, list(writes)
+        unnoted.update(writes)
+        for start in range(0, len(paths), _ROWS_AT_ONCE):
+            rows = [
+                (path, *unnoted.pop(path)) for path in paths[start : start + _ROWS_AT_ONCE] if path in unnoted
+            ]
             with self._db:
                 self._db.execute("BEGIN")
                 self._db.executemany("INSERT OR REPLACE INTO writes VALUES (?, ?, ?)", rows)

@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from weakref import WeakValueDictionary
 
 from ocomb.dbusnext import MessageBus
 from ocomb.egress.client import Egress
@@ -37,6 +40,8 @@ from ocomb.queen.warden import Warden
 from ocomb.queen.weather import Weather
 
 TIDY_SECONDS = 60
+MOST_THREADS = 256
+SWITCH_SECONDS = 0.0002
 
 
 class Queen:
@@ -70,8 +75,7 @@ class Queen:
         self.gateway = Gateway()
         self.git_identity = GitIdentity()
         self.flights: dict[str, Flight] = {}
-        # Held while the keeper's answer changes a held harvest, so that no bee starts from half of it.
-        self.settling = asyncio.Lock()
+        self._settling: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # Set by the daemon, since the queen does not import her faces.
         self.open_dashboard: Callable[[], Awaitable[str]] | None = None
         self.warden = Warden(self)
@@ -84,6 +88,10 @@ class Queen:
 
     async def wake(self) -> None:
         """Settle a landing that a crash interrupted, which needs no key. The rest waits for the vault."""
+        # Harvests that wait for a large one each keep a thread. And while that one computes, every system
+        # call of another thread costs a whole switch interval.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MOST_THREADS))
+        sys.setswitchinterval(SWITCH_SECONDS)
         with suppress(Refusal):  # Each use of the honey tries again, and tells whoever asked.
             await asyncio.to_thread(self._honey.recover)
         self.tasks.start(self.heartbeat.run())
@@ -108,8 +116,7 @@ class Queen:
             if not self._announced:
                 self._announced = bool(self.audit.append("awake"))
             if self.needs_recovery:
-                async with self.settling:
-                    await recovery.recover(self)
+                await recovery.recover(self)
                 self.missions.recover()
                 self.needs_recovery = False
                 self.heartbeat.prod()
@@ -129,6 +136,10 @@ class Queen:
             if (folder := self.settings.hive().honey_folder(self.layout)) != self._honey.folder:
                 self._honey = Honey(folder, self.layout.harvests)
         return self._honey
+
+    def settling(self, name: str) -> asyncio.Lock:
+        """Held while the keeper's word changes a cycle's work or a bee, so that nobody sees half of it."""
+        return self._settling.setdefault(name, asyncio.Lock())
 
     def begin(self, order: Order, id: str = "") -> Flight:
         """A cycle is due. The caller has awaited `unlocked`."""
@@ -182,7 +193,9 @@ class Queen:
         await asyncio.gather(*(flight.sleep("the hive was stopped", WOKEN) for flight in flights))
         await asyncio.gather(*(flight.stop("the hive was stopped") for flight in flights))
         await asyncio.gather(*(flight.ended.wait() for flight in flights))
-        async with self.settling:
+        async with self._opening, AsyncExitStack() as settled:
+            for lock in list(self._settling.values()):
+                await settled.enter_async_context(lock)
             for part in (self.warden, self.cells, self.egress, self.gateway):
                 await part.close()
             if self._announced:

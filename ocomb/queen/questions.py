@@ -141,7 +141,7 @@ class Questions:
     async def answer_host(self, item: Item, answer: Answer) -> str:
         queen, pattern = self._queen, item.details["pattern"]
         if answer.always:
-            async with queen.settling:  # Two at once would each drop the other's host.
+            async with queen.settling(item.bee):  # Two at once would each drop the other's host.
                 queen.inbox.find(item.id)
                 net = dict.fromkeys((*queen.settings.bee(item.bee).badges.net, pattern))
                 await asyncio.to_thread(queen.settings.change, {"badges": {"net": list(net)}}, item.bee)

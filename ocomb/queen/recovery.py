@@ -27,15 +27,19 @@ async def recover(queen: "Queen") -> None:
         receipt.status, receipt.error = "interrupted" if receipt.contract else "skipped", REASON
         await cycle.sign_off(queen, receipt)
     for item in queen.inbox.items(harvests.KIND):
-        if item.id in queen.flights:
-            continue
-        with suppress(NotFound):
-            held, landed = await harvests.stored(queen.honey(), item.id)
-            if held.changes:
-                continue
-            await queen.history.note_writes(landed)
-            queen.history.update(item.id, harvest="landed" if landed.changes else "rejected")
-        queen.inbox.close(item.id)
+        async with queen.settling(item.id):
+            if item.id in queen.inbox and item.id not in queen.flights:
+                await _close_if_settled(queen, item.id)
+
+
+async def _close_if_settled(queen: "Queen", id: str) -> None:
+    with suppress(NotFound):
+        held, landed = await harvests.stored(queen.honey(), id)
+        if held.changes:
+            return
+        await queen.history.note_writes(landed)
+        queen.history.update(id, harvest="landed" if landed.changes else "rejected")
+    queen.inbox.close(id)
 
 
 async def _hold_work(queen: "Queen", receipt: Receipt) -> None:

@@ -1,11 +1,13 @@
 """Landing, through the command. Run with `tests/rig/session python tests/bench/landing.py [PART...]`."""
 
+import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,15 +15,20 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from hives import Hive
 from yard import sh
 
+from ocomb.cli.client import Hive as Client
 from ocomb.files import remove_tree
+from ocomb.hive.layout import Layout
+
+MANY = int(os.environ.get("FILES", 150_000))
+IN_A_FOLDER = int(os.environ.get("IN_A_FOLDER", 100))
 
 
-def files(count):
+def files(count, word=""):
     return f"""python3 -c "
 import os
 for n in range({count}):
-    os.makedirs(f'tree/{{n // 100}}', exist_ok=True)
-    open(f'tree/{{n // 100}}/{{n}}.txt', 'w').write(f'{{n}} ' * 200)"
+    os.makedirs(f'tree/{{n // {IN_A_FOLDER}}}', exist_ok=True)
+    open(f'tree/{{n // {IN_A_FOLDER}}}/{{n}}.txt', 'w').write(f'{word}{{n}} ' * 200)"
 """
 
 
@@ -77,7 +84,60 @@ def large(folder):
             print(f"the daemon's peak memory after landing, diff and undo of {size}: {peak / 1024:.1f} MiB")
 
 
-PARTS = {part.__name__: part for part in (small, empty, large)}
+def beside(hive, name, work, *arguments):
+    """While `work` lasts, another bee lands one file after another, and the keeper asks for the status."""
+    client, cycles, statuses = Client(Layout(hive.root)), [], []
+
+    def fly():
+        with client.stream("Follow", cycle := client.call("Ask", "other", "date +%N >other", {})) as progress:
+            progress.read()
+        assert client.call("Cycle", cycle)["receipt"]["harvest"] == "landed"
+
+    def ask():
+        while not job.done():
+            statuses.append(timed(hive.ocomb, "awake", "status")[0])
+            time.sleep(0.2)
+
+    fly()
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(timed, work, *arguments)
+        asking = pool.submit(ask)
+        while not job.done():
+            cycles.append(timed(fly)[0])
+            time.sleep(0.2)
+    asking.result()
+    cycles.append(timed(fly)[0])
+    print(
+        f"{name}, {MANY:,} files: {job.result()[0]:.1f} s. Another bee's cycle: worst {max(cycles):.2f} s,"
+        f" median {statistics.median(cycles):.2f} s. Status: worst {max(statuses):.2f} s",
+        flush=True,
+    )
+
+
+def crowded(folder, before, script, name):
+    with flown(folder / "honey", before) as hive:
+        hive.add_shell_bee("other")
+        cycle = hive.start(f"{script}\nsync -f .")
+        id = hive.receipt()["id"]
+        beside(hive, name, cycle.finish)
+        if hive.json("inbox"):
+            beside(hive, "their approval", hive.ocomb, "approve", id)
+        beside(hive, "their undo", hive.ocomb, "undo", id)
+
+
+def additions(folder):
+    crowded(folder, "", files(MANY), "additions")
+
+
+def edits(folder):
+    crowded(folder, files(MANY), files(MANY, "v"), "edits")
+
+
+def deletions(folder):
+    crowded(folder, files(MANY), "rm -r tree", "deletions, which are held")
+
+
+PARTS = {part.__name__: part for part in (small, empty, large, additions, edits, deletions)}
 for name in sys.argv[1:] or PARTS:
     scratch = Path(tempfile.mkdtemp())
     try:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,10 @@ def killed_at(step, work):
         os._exit(1)
 
 
+def restart(honey):
+    Honey(honey.folder, honey.store).recover()
+
+
 @pytest.fixture
 def held(tmp_path):
     """Makes afresh a honey with held work."""
@@ -74,9 +79,9 @@ def test_killed_at_every_step_of_landing_and_of_recovery(held, monkeypatch, flag
             break
         torn = snapshot(honey.folder).get("edit") == after["edit"] and "gone" in snapshot(honey.folder)
         for again in itertools.count() if torn else ():
-            if not killed_at(again, honey.recover):
+            if not killed_at(again, partial(restart, honey)):
                 break
-        honey.recover()
+        restart(honey)
         outcomes.append("landed" if honey.landed("c0").changes else "torn" if torn else "held")
         assert snapshot(honey.folder) == (after if outcomes[-1] == "landed" else before), step
         land()
@@ -93,7 +98,7 @@ def test_an_edit_between_the_crash_and_the_next_start_is_kept(held):
         edited = [honey.folder / "edit", honey.folder / ("f/mine" if (honey.folder / "f").is_dir() else "f")]
         for path in edited:
             path.write_text("keeper")
-        honey.recover()
+        restart(honey)
         assert [path.read_text() for path in edited] == ["keeper", "keeper"], step
         assert not list(honey.folder.glob("**/.ocomb-*"))
 
@@ -180,6 +185,7 @@ def test_recovery_waits_for_a_honey_that_is_not_mounted_yet(held):
             break
     away = honey.folder.rename(honey.folder.with_name("away"))
     honey.folder.mkdir()
+    honey = Honey(honey.folder, honey.store)
     with pytest.raises(Unavailable, match="missing or empty"):
         honey.recover()
     away.rename(honey.folder)

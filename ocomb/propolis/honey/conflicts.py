@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -104,7 +105,7 @@ def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change
     """A folder that a change needs may be gone. Git removes its own as they empty, so those come back."""
     checked = {change.path for change in harvest.changes if change.makes_folder}
     for folder in {parent(change.path) for change in result.changes if change.after}:
-        for path in (folder, *ancestors(folder)):
+        for path in chain([folder], ancestors(folder)):
             if path in checked:
                 break
             checked.add(path)
@@ -117,11 +118,8 @@ def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change
                 result.edited.append(path)
 
 
-def inverse(landed: Harvest) -> Harvest:
-    """What undoes a landing. Git's objects stay, since later commits may need them.
-
-    A new folder stays too if the keeper has put something in it, unless it is git's.
-    """
+def backwards(landed: Harvest) -> Harvest:
+    """What undoes a landing. Git's objects stay, since later commits may need them."""
     made = {change.path for change in landed.changes if change.makes_folder}
 
     def is_shared_object(change: Change) -> bool:
@@ -129,7 +127,11 @@ def inverse(landed: Harvest) -> Harvest:
         return bool(found and not change.before and found[1] not in made)
 
     undo = landed.having(Change(c.path, c.after, c.before) for c in landed.changes if c.before != c.after)
-    undo = undo.without(change.path for change in landed.changes if is_shared_object(change))
+    return undo.without(change.path for change in landed.changes if is_shared_object(change))
+
+
+def undoable(undo: Harvest) -> Harvest:
+    """A new folder stays too if the keeper has put something in it, unless it is git's."""
     replaced = {change.path for change in undo.changes if change.removes_folder and change.after}
     strays = (path for path in fit(undo).strays if not git.enclosing(path))
     return undo.without(path for path in strays if replaced.isdisjoint(ancestors(path)))

@@ -21,6 +21,7 @@ from ocomb.propolis.honey.harvest import Change, Site
 from ocomb.propolis.honey.shelf import Packer
 from ocomb.propolis.honey.survey import Listing
 from ocomb.propolis.honey.tree import Entry, Tree, chunks, join, kind_of, parent, within
+from ocomb.propolis.honey.turns import SCRATCH
 from ocomb.text import size
 
 MAX_CHANGES = 500_000
@@ -102,6 +103,9 @@ class Gatherer:
                 yield from self._removed(folder, self._names(folder) - names)
             for name in names:
                 path = join(folder, name)
+                if SCRATCH.fullmatch(name):  # Another's landing showed through the overlay.
+                    self.dropped.append(path)
+                    continue
                 status = _open_up(layer, path)
                 if status is None or self._as_copied(path, status):
                     continue

@@ -6,12 +6,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 from msgspec import Struct
 
 from ocomb.propolis.honey.tree import CHUNK, Entry, Kind, Tree, ancestors, is_folder, kind_of, parent, within
+
+if TYPE_CHECKING:
+    from ocomb.propolis.honey.turns import Watch
 
 
 class Change(Struct, frozen=True, array_like=True, gc=False):
@@ -105,13 +108,17 @@ class _Slice(io.RawIOBase):
 
 
 class Harvest(Struct, frozen=True, dict=True):
-    """`changes` are sorted by path. `dropped` names what can never land: devices, sockets and FIFOs."""
+    """`changes` are sorted by path. `dropped` names what can never land: devices, sockets, FIFOs, drafts.
+
+    Its `watch` is told of all that its views read in the honey.
+    """
 
     id: str
     changes: tuple[Change, ...]
     site: Site
     contents: Contents
     dropped: tuple[bytes, ...] = ()
+    watch: "Watch | None" = None
 
     @cached_property
     def digest(self) -> str:
@@ -125,11 +132,11 @@ class Harvest(Struct, frozen=True, dict=True):
 
     @cached_property
     def before(self) -> "View":
-        return View(self.site, self.contents, {change.path: change.before for change in self.changes})
+        return View(self, {change.path: change.before for change in self.changes})
 
     @cached_property
     def after(self) -> "View":
-        return View(self.site, self.contents, {change.path: change.after for change in self.changes})
+        return View(self, {change.path: change.after for change in self.changes})
 
     def only(self, paths: Iterable[bytes]) -> "Harvest":
         """The changes at or beneath `paths`, and the new folders that they need."""
@@ -151,14 +158,15 @@ class Harvest(Struct, frozen=True, dict=True):
         )
 
     def having(self, changes: Iterable[Change]) -> "Harvest":
-        return Harvest(self.id, tuple(changes), self.site, self.contents, self.dropped)
+        return Harvest(self.id, tuple(changes), self.site, self.contents, self.dropped, self.watch)
 
 
 class View:
     """The whole tree on one side of a harvest. What the harvest leaves alone is read from the honey."""
 
-    def __init__(self, site: Site, contents: Contents, entries: Mapping[bytes, Entry | None]) -> None:
-        self._site, self._contents, self._entries = site, contents, entries
+    def __init__(self, harvest: Harvest, entries: Mapping[bytes, Entry | None]) -> None:
+        self._site, self._contents, self._watch = harvest.site, harvest.contents, harvest.watch
+        self._entries = entries
 
     @cached_property
     def _children(self) -> Mapping[bytes, list[bytes]]:
@@ -173,10 +181,15 @@ class View:
             return entry.kind if entry else None
         with self._site.tree() as honey:
             status = honey.status(path)
-        return kind_of(status) if status else None
+        kind = kind_of(status) if status else None
+        if self._watch:
+            self._watch.kinds.setdefault(path, set()).add(kind)
+        return kind
 
     def names(self, folder: bytes) -> list[bytes]:
-        """What is in a folder, sorted; nothing if it is no folder."""
+        """What is in a folder, sorted; nothing if it is no folder. All beneath it counts as read."""
+        if self._watch:
+            self._watch.trees.add(folder)
         if self.kind(folder) != "folder":
             return []
         with self._site.tree() as honey:
@@ -192,5 +205,7 @@ class View:
             return None
         if path in self._entries:
             return self._contents.open(self._entries[path])
+        if self._watch:
+            self._watch.trees.add(path)
         with self._site.tree() as honey:
             return open(honey.open(path), "rb") if kind == "file" else self._contents.open(honey.entry(path))

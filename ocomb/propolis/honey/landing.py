@@ -9,6 +9,8 @@
 
 Whatever ends a landing (success, an error, or a crash and the next start), `finish` does the rest: short
 of the commit it renames everything back, and then it clears up.
+
+Each landing has a journal of its own, told apart by the `tag` that ends its name.
 """
 
 import ctypes
@@ -16,10 +18,10 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -35,7 +37,9 @@ from ocomb.text import count, harmless
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 FEW = 64  # Past this many, one sync of the file system is quicker than a sync of each.
 LOCK_PATIENCE = 2.0
+STRIDE = 2000  # So many steps fill half of inotify's default queue at most.
 
+T = TypeVar("T")
 Place = tuple[int, bytes]
 
 
@@ -74,48 +78,65 @@ def refusal(paths: Sequence[bytes]) -> Conflict:
     )
 
 
-def land(harvest: Harvest, shelf: Shelf, record: Record) -> None:
-    """Apply `harvest` and store `record`, as one transaction."""
+def journals(store: Path) -> set[str]:
+    """The tag of each."""
+    states = (".drafting", ".swapping")
+    return {path.name.removeprefix(state) for state in states for path in store.glob(f"{state}*")}
+
+
+def read_only_folders(honey: Tree, changes: Sequence[Change]) -> dict[bytes, int]:
+    """Those that a landing must open for a while, with their modes."""
+    written = {parent(change.path) for change in changes} | {c.path for c in changes if c.removes_folder}
+    found = ((path, honey.status(path)) for path in sorted(written))
+    return {
+        path: s.st_mode & 0o777
+        for path, s in found
+        if s and stat.S_ISDIR(s.st_mode) and not s.st_mode & 0o200
+    }
+
+
+def land(harvest: Harvest, shelf: Shelf, record: Record, name: bytes, pause: Callable[[], None]) -> None:
+    """Apply `harvest` and store `record`, as one transaction. Whatever comes of it, `finish` must follow.
+
+    `name` is for the scratch folders. `pause` is called at each stride through the honey.
+    """
     site, changes, store = harvest.site, harvest.changes, shelf.folder.parent
-    try:
-        with site.tree() as honey, site.tree() as aside:
-            journal = _plan(honey, shelf.id, changes)
-            steps = journal.steps()
-            scratch = {parent(draft) for _, draft in steps}
-            write_file(store / ".drafting", msgspec.msgpack.encode(journal))
-            write_file(shelf.next_record, msgspec.msgpack.encode(record))
-            for path, mode in journal.locked.items():
-                honey.chmod(path, mode | 0o200)
-            for path in scratch:
-                folder, name = aside.at(path)
-                os.mkdir(name, 0o700, dir_fd=folder)
-                # Or a `git add -A` of this moment, the keeper's or another cell's, would take the drafts.
-                aside.create(path + b"/.gitignore", Entry("file", 0o600), [b"*\n"])
-            files = _draft(aside, steps, harvest.contents)
-            _keep_owners(honey, aside, steps)
-            _flush(aside, scratch | {parent(path) for path in scratch}, files)
-            _await_git(honey, changes)
+    drafting, swapping = _states(store, f"-{shelf.id}")
+    with site.tree() as honey, site.tree() as aside:
+        journal = _plan(honey, shelf.id, name, changes)
+        steps = journal.steps()
+        scratch = {parent(draft) for _, draft in steps}
+        write_file(drafting, msgspec.msgpack.encode(journal))
+        write_file(shelf.next_record, msgspec.msgpack.encode(record))
+        for path, mode in journal.locked.items():
+            honey.chmod(path, mode | 0o200)
+        for path in _paced(sorted(scratch), pause):
+            aside.create(path, Entry("folder"))
+            # Or a `git add -A` of this moment, the keeper's or another cell's, would take the drafts.
+            aside.create(path + b"/.gitignore", Entry("file", 0o600), [b"*\n"])
+        files = _draft(aside, steps, harvest.contents)
+        _keep_owners(honey, aside, steps)
+        _flush(aside, scratch | {parent(path) for path in scratch}, files)
+        _await_git(honey, changes)
 
-            (store / ".drafting").rename(store / ".swapping")
-            sync_folder(store)
-            for change, draft in steps:
-                try:
-                    _swap(honey, aside, change, draft)
-                except (FileExistsError, FileNotFoundError, NotADirectoryError):
-                    raise refusal([change.path]) from None
-            if edited := [
-                change.path for change, draft in steps if not _displaced_as_expected(aside, change, draft)
-            ]:
-                raise refusal(edited)
-            _flush(honey, scratch | {parent(change.path) for change in changes})
-            shelf.next_record.rename(shelf.record)
-            sync_folder(shelf.folder)
-    finally:
-        finish(site, store)
+        drafting.rename(swapping)
+        sync_folder(store)
+        for change, draft in _paced(steps, pause):
+            try:
+                _swap(honey, aside, change, draft)
+            except (FileExistsError, FileNotFoundError, NotADirectoryError):
+                raise refusal([change.path]) from None
+        if edited := [
+            change.path for change, draft in steps if not _displaced_as_expected(aside, change, draft)
+        ]:
+            raise refusal(edited)
+        _flush(honey, scratch | {parent(change.path) for change in changes})
+        shelf.next_record.rename(shelf.record)
+        sync_folder(shelf.folder)
 
 
-def finish(site: Site, store: Path) -> None:
-    drafting, swapping = store / ".drafting", store / ".swapping"
+def finish(site: Site, store: Path, tag: str, pause: Callable[[], None]) -> None:
+    drafting, swapping = _states(store, tag)
     state = swapping if swapping.exists() else drafting
     if not state.exists():
         return
@@ -130,19 +151,19 @@ def finish(site: Site, store: Path) -> None:
                     f"a landing was interrupted, and {site.folder} is now missing or empty",
                     f"mount it; if it is gone for good, remove {swapping}",
                 )
-            for change, draft in reversed(steps):
+            for change, draft in _paced(steps[::-1], pause):
                 with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                     _swap_back(honey, aside, change, draft)
             _flush(honey, scratch | {parent(change.path) for change in journal.changes})
             state = swapping.rename(drafting)
             sync_folder(store)
-        for path in scratch:
+        for path in _paced(sorted(scratch), pause):
             with suppress(FileNotFoundError, NotADirectoryError):
                 remove_tree(Path(f"/proc/self/fd/{honey.folder(parent(path))}", os.fsdecode(journal.scratch)))
         modes = dict(journal.locked)
         if landed:
             modes |= {c.path: c.after.mode for c in journal.changes if c.after and is_folder(c.after)}
-        for path, mode in modes.items():
+        for path, mode in _paced(list(modes.items()), pause):
             if (status := honey.status(path)) and is_folder(honey.describe(path, status)):
                 honey.chmod(path, mode)
         _flush(honey, {parent(path) for path in scratch} | modes.keys())
@@ -151,18 +172,22 @@ def finish(site: Site, store: Path) -> None:
     sync_folder(store)
 
 
-def _plan(honey: Tree, id: str, changes: Sequence[Change]) -> Journal:
+def _states(store: Path, tag: str) -> tuple[Path, Path]:
+    return store / f".drafting{tag}", store / f".swapping{tag}"
+
+
+def _paced(items: Sequence[T], pause: Callable[[], None]) -> Iterator[T]:
+    for start in range(0, len(items), STRIDE):
+        yield from items[start : start + STRIDE]
+        if len(items) > STRIDE:
+            pause()
+
+
+def _plan(honey: Tree, id: str, scratch: bytes, changes: Sequence[Change]) -> Journal:
     """Arrivals go top down, so git's objects precede its refs. Departures follow, bottom up."""
     arrivals = [change for change in changes if change.after and not change.removes_folder]
     departures = [change for change in changes if not change.after or change.removes_folder]
-    written = {parent(change.path) for change in changes} | {c.path for c in departures if c.removes_folder}
-    found = ((path, honey.status(path)) for path in sorted(written))
-    locked = {
-        path: s.st_mode & 0o777
-        for path, s in found
-        if s and stat.S_ISDIR(s.st_mode) and not s.st_mode & 0o200
-    }
-    scratch = b".ocomb-" + os.urandom(6).hex().encode()
+    locked = read_only_folders(honey, changes)
     return Journal(id=id, scratch=scratch, changes=arrivals + departures[::-1], locked=locked)
 
 

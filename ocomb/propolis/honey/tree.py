@@ -56,6 +56,15 @@ def ancestors(path: bytes) -> Iterator[bytes]:
         yield path
 
 
+def descent(path: bytes, known: Container[bytes]) -> list[bytes]:
+    """The way down to `path` from the nearest that is `known`, without that one."""
+    steps = []
+    while path and path not in known:
+        steps.append(path)
+        path = parent(path)
+    return steps[::-1]
+
+
 def within(path: bytes, roots: Container[bytes]) -> bool:
     """Whether `path` is one of `roots`, or lies beneath one."""
     while path and path not in roots:

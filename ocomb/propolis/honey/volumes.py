@@ -27,10 +27,10 @@ class Volumes:
             return False
         return self._types.get(max(filter(path.startswith, self._types), key=len, default=b"")) in types
 
-    def takes_layers(self, folder: Path) -> bool:
+    def takes_overlay(self, lower: Path, upper: Path) -> bool:
         """An overlay marks its upper folders with user attributes, which tmpfs has only since Linux 6.6."""
         try:
-            os.setxattr(folder, "user.ocomb", b"")
+            os.setxattr(upper, "user.ocomb", b"")
         except OSError:
             return False
-        return self.is_plain(folder, UPPER)
+        return self.is_plain(upper, UPPER) and self.is_plain(lower)

@@ -116,7 +116,7 @@ async def undo(queen: Queen, id: str) -> str:
         )
     summary = f"undo {row.id}"
     receipt = Receipt.begun(queen.history.new_id(), KEEPER, (KEEPER,), summary.encode())
-    async with queen.settling:
+    async with queen.settling(row.id), queen.settling(receipt.id):
         queen.history.begin(receipt, summary)
         try:
             await queen.history.note_writes(await asyncio.to_thread(queen.honey().undo, row.id, receipt.id))
@@ -167,7 +167,7 @@ def _was_shown(queen: Queen, item: Item) -> bool:
 async def _settle(queen: Queen, item: Item, answer: Answer) -> str:
     if answer.always:
         raise BadInput("--always is for questions, and this is a harvest", f"ocomb approve {item.id}")
-    async with queen.settling:
+    async with queen.settling(item.id):
         queen.inbox.find(item.id)
         for flight in queen.flights.values():
             if (flight.base and flight.base.id == item.id) or flight.id == item.id:
