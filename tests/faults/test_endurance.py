@@ -126,14 +126,19 @@ E""",
         "503",
     ),
     "a million files": ("mkdir many; cd many; seq 1000000 | xargs touch", "more than 500,000 paths"),
-    "a tree past the limit": (NEST.format(3000), "2,000"),
+    "a tree past the limit": (NEST.format(2001), "folders more than 2,000 deep"),
 }
 
 
-def test_a_tree_a_thousand_deep_lands_and_is_undone(hive):
-    hive.sh(NEST.format(1000))
-    assert (hive.honey / "deeper/deeper").is_dir()
+@pytest.mark.parametrize("depth", [1000, 2000])
+def test_a_deep_tree_within_the_limit_lands_is_edited_and_is_undone(hive, depth):
+    hive.sh(NEST.format(depth))
+    nested = hive.receipt()["id"]
+    hive.sh("find deeper -empty -execdir touch file ';'")
+    assert hive.receipt()["holds"] == []
+    assert hive.sh("find deeper -type f -printf %d").stdout == str(depth - 1)
     hive.ocomb("undo", "last")
+    hive.ocomb("undo", nested)
     assert not (hive.honey / "deeper").exists()
 
 

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
 from ocomb.guard.harvest.links import read, resolve, seen_from
 from ocomb.propolis.honey import Change, Harvest, View
-from ocomb.propolis.honey.tree import join, parent
+from ocomb.propolis.honey.tree import descent, join, parent
 
 OBJECT_ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 REFS = r"(?s)HEAD|packed-refs|(refs|reftable)/.*"
@@ -95,12 +94,15 @@ def repositories(harvest: Harvest) -> list[Repository]:
             return False
         return is_git_folder(harvest.before, folder) or is_git_folder(harvest.after, folder)
 
-    @cache
+    homes: dict[bytes, bytes | None] = {b"": b"" if is_git(b"") else None}
+
     def enclosing(folder: bytes) -> bytes | None:
-        outer = enclosing(parent(folder)) if folder else None
-        if outer is not None and re.fullmatch(r"worktrees/[^/]+", _name_in(outer, folder)):
-            return outer
-        return folder if is_git(folder) else outer
+        """Top down and with no recursion, for a tree may be deeper than the stack."""
+        for each in descent(folder, homes):
+            outer = homes[parent(each)]
+            is_record = outer is not None and re.fullmatch(r"worktrees/[^/]+", _name_in(outer, each))
+            homes[each] = each if not is_record and is_git(each) else outer
+        return homes[folder]
 
     def is_misplaced(folder: bytes, existed: bool) -> bool:
         outer = enclosing(parent(folder)) if folder else None
