@@ -88,6 +88,9 @@ def _decode(content: bytes) -> Any:
         return json.loads(text)
     except UnicodeDecodeError:
         raise BadInput("it is not UTF-8 text", "save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        found = ascii(error.doc[error.pos : error.pos + 3]) if error.doc[error.pos :] else "nothing"
+        raise BadInput(f"it is not JSON: {error}, where there is {found}") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"it is not JSON: {error}") from None
 

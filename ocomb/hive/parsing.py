@@ -44,12 +44,16 @@ def as_text(content: bytes, path: Path) -> str:
         raise BadSettings(f"{path}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None
 
 
-def _parse(content: bytes, path: Path, kind: type[Settings]) -> Settings:
-    text = as_text(content, path)
+def as_table(text: str, path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(text)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise _not_toml(text, path, error) from None
+
+
+def _parse(content: bytes, path: Path, kind: type[Settings]) -> Settings:
+    text = as_text(content, path)
+    table = as_table(text, path)
     if alias := ENCLOSURE_ALIASES.get(str(table.get("enclosure"))):
         table["enclosure"] = alias
     if isinstance(providers := table.get("providers"), dict):
@@ -75,6 +79,10 @@ def _not_toml(text: str, path: Path, error: tomllib.TOMLDecodeError) -> BadSetti
         # Text pasted from a page has quotes and spaces that only look right.
         if not (found := text.split("\n")[line - 1][int(place[2]) - 1 :][:1]).isascii():
             hint = f"retype the {unicodedata.name(found, 'character').lower()} there in plain ASCII"
+        elif found == "\r":
+            hint = "save the file with LF or CRLF line ends"
+        elif found == "`":
+            hint = "remove Markdown's backquotes"
     return BadSettings(f"{path}:{line}: this is not valid TOML: {error}", hint)
 
 

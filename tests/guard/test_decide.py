@@ -378,3 +378,9 @@ def test_watchers():
 def test_a_subject_past_the_limit_is_denied_unread(start):
     assert decision(start + "a" * 4000) == "allow"
     assert "256 KiB" in decide(call(start + "a" * 300_000), policy()).verdict.reason
+
+
+@pytest.mark.parametrize(("text", "found"), [("```json\n{}", "'```'"), ("{\xa0}", "xa0"), ("", "nothing")])
+def test_permissions_that_are_not_json_show_what_stands_there(text, found):
+    with pytest.raises(BadInput, match=f"line 1 .*{found}"):
+        read_permissions(text.encode())

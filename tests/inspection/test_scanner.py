@@ -153,7 +153,7 @@ def test_a_pattern_that_would_backtrack_for_ever_ends():
 @pytest.mark.parametrize(
     ("gitleaks", "cause"),
     [
-        ("[[rules]\n", "line 1"),
+        ("[[rules]\n", "gitleaks.toml:1: this is not valid TOML"),
         ("[[rules]]\nid = 'a'\nregex = '(?=x)'", r"not an RE2 pattern.*rules\[0\].regex"),
         ("[[rules]]\nid = 'a'\nregex = 3", "is a string"),
         ("[[rules]]\nid = 'a'\nregex = 'x'\nsecretGroup = 2", "no group 2"),

@@ -52,6 +52,8 @@ def test_the_way_a_file_is_saved_changes_nothing(saved):
         ('"1G"', "1G", "mia.toml:11: this is not valid TOML", "mend"),
         ('"1G"', "\u201c1G\u201d", "mia.toml:11: this is not valid TOML", "left double quotation mark"),
         ("memory =", "memory\xa0=", "mia.toml:11: this is not valid TOML", "no-break space"),
+        ("# mia", "# mia\r#", "mia.toml:1: this is not valid TOML", "line ends"),
+        ("# mia", "```toml", "mia.toml:1: this is not valid TOML", "Markdown"),
         ("# mia", "version = 2\nnovelty = 1", "mia.toml:1: format version 2", "upgrade"),
         ("# mia", 'version = "1"', "mia.toml:1: version cannot be '1'", "write 1"),
         ("[limits]", "# time\n[limits]\ntime = 1\n# time", "mia.toml:12: limits.time cannot", '"2h"'),

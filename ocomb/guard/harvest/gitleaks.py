@@ -6,15 +6,16 @@ A `gitleaks:allow` comment silences nothing: a bee could write it.
 
 import math
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from ocomb.errors import BadSettings
+from ocomb.hive.parsing import as_table
 
 _LONGEST_LINE = 4096
 
@@ -119,7 +120,8 @@ class _File(Struct, frozen=True):
 def read_rules(content: bytes, built_in: tuple[Rule, ...]) -> tuple[Rule, ...]:
     """The file's rules beside the built-in ones, each with every allowlist that applies to it."""
     try:
-        file = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _File, dec_hook=_pattern)
+        table = as_table(content.decode("utf-8-sig"), Path("gitleaks.toml"))
+        file = msgspec.convert(table, _File, dec_hook=_pattern)
     except (ValueError, msgspec.ValidationError) as error:
         raise BadSettings(f"gitleaks.toml: {error}", "correct it, then run `ocomb propolis seal`") from None
     if file.extend.path:
