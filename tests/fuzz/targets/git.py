@@ -1,16 +1,20 @@
 """What a cell leaves in a git folder."""
 
+import io
 import os
 import struct
 import subprocess
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
+from types import SimpleNamespace
 
 from fuzz.target import target
 
 from ocomb.errors import BadInput
 from ocomb.guard.harvest.git import config
+from ocomb.guard.harvest.git.folders import is_ordinary
 from ocomb.propolis.honey.git import merge_index, parse_index
 
 
@@ -69,6 +73,30 @@ def index(data):
         for (path, stage), (_, (mode, name, *_)) in read.lines.items():
             about = f"{int.from_bytes(mode):06o} {name.hex()} {stage >> 12}".encode()
             assert (path or b"./", *about.split()) in expected
+
+
+def git(*arguments, feed=b""):
+    return subprocess.run(["git", *arguments], cwd=repository().name, input=feed, capture_output=True).stdout
+
+
+ONE, TWO = "1" * 40, "2" * 40
+SORTED = "# pack-refs with: peeled fully-peeled sorted \n"
+
+
+@target(
+    f"{SORTED}{ONE} refs/heads/a\n{TWO} refs/heads/a-b\n{ONE} refs/heads/b/c\n{TWO} refs/tags/a\n^{ONE}\n",
+    f"{SORTED}{ONE} refs/heads/b\n{TWO} refs/heads/a\n{TWO} refs/heads/b\n",
+    f"{ONE} refs/heads/a\n",
+)
+def packed_refs(data):
+    """What the guard sees in git's listing is what git finds by name."""
+    harvest = SimpleNamespace(open=lambda _: io.BytesIO(data))
+    if is_ordinary(harvest, "packed-refs", SimpleNamespace(after=SimpleNamespace(kind="file"))):
+        file = Path(repository().name, ".git/packed-refs")
+        file.write_bytes(data)
+        listed = git("for-each-ref", "--format=%(refname) %(objectname)").split()
+        assert not listed or git("rev-parse", *listed[::2]).split() == listed[1::2]
+        file.unlink()
 
 
 BEFORE = '[core]\n\tbare = false\n[remote "origin"]\n\turl = https://example.org/a\n'
