@@ -56,7 +56,7 @@ def suspensions(settings: HiveSettings, bee: BeeSettings) -> tuple[str, ...]:
 
 def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Clearance:
     settings = sealed.hive()
-    honey = settings.honey_folder(vault.layout)
+    honey = sealed.once(vault.layout.honey, settings.honey)
     bee = _as_ordered(order, sealed, honey)
     limits = bee.limits
     if order.console and order.console.terminal:
@@ -65,7 +65,7 @@ def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Cle
         if order.tokens <= 0:
             raise Refusal("its chain of messages has spent its budget", "raise waggle.tokens in hive.toml")
         limits = replace(limits, tokens_per_cycle=min(order.tokens, limits.tokens_per_cycle or order.tokens))
-    rights, mission = rights_of(bee, settings, vault), order.mission
+    rights, mission = rights_of(bee, settings, sealed, vault), order.mission
     if mission and mission.ceiling is not None:
         rights = badges.intersect(rights, mission.ceiling)
         if mission.tainted and not badges.is_public(bee):
@@ -96,26 +96,25 @@ def clear(cycle: str, order: Order, sealed: SealedSettings, vault: Vault) -> Cle
     )
 
 
-def rights_of(bee: BeeSettings, settings: HiveSettings, vault: Vault) -> Badges:
+def rights_of(bee: BeeSettings, settings: HiveSettings, sealed: SealedSettings, vault: Vault) -> Badges:
     """The bee's badges in full, if this hive can honour them."""
-    rights = badges.in_full(bee, settings.honey_folder(vault.layout))
+    honey = sealed.once(vault.layout.honey, settings.honey)
+    rights = badges.in_full(bee, honey)
     provider_of(bee, settings)
     for service in rights.services:
         if service not in settings.services:
             raise NotFound(f"there is no service {service}", f"add [services.{service}] to hive.toml")
-    for path in (Path(path) for path in rights.read if not in_honey(path)):
+    outside = tuple(Path(path) for path in rights.read if not in_honey(path))
+    for path in outside:
         if not path.exists():
             raise NotFound(f"{path} does not exist, so it cannot be read", "mend the read badge")
-    _check_view(rights, settings, vault)
+    sealed.once(_check_view, honey, outside, settings.toolchains, vault)
     return rights
 
 
-def _check_view(rights: Badges, settings: HiveSettings, vault: Vault) -> None:
-    honey = settings.honey_folder(vault.layout)
-    shown = [Path(path) for path in rights.read if not in_honey(path)]
-    shown += [
-        each.source.resolve() for each in toolchains.provide(settings.toolchains)[0] if isinstance(each, Bind)
-    ]
+def _check_view(honey: Path, outside: tuple[Path, ...], tools: tuple[str, ...], vault: Vault) -> None:
+    mounts = toolchains.provide(tools)[0]
+    shown = [*outside, *(each.source.resolve() for each in mounts if isinstance(each, Bind))]
     hives, *others = _never_shown(vault)
     for private in (hives, *others):
         # The honey alone may lie inside a hive, or hold the hives, which staging hides.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from ocomb.errors import BadSettings, BrokenSeal, NotFound
 from ocomb.hive.layout import Layout
@@ -13,7 +13,7 @@ from ocomb.hive.parsing import Settings, as_text, parse_bee, parse_hive
 from ocomb.hive.settings import BeeSettings, HiveSettings
 from ocomb.propolis.seals import Seals
 
-Subject = TypeVar("Subject")
+Subjects = TypeVarTuple("Subjects")
 Found = TypeVar("Found")
 
 _parse_hive = lru_cache(2)(parse_hive)
@@ -29,9 +29,9 @@ class SealedSettings:
     def snapshot(self) -> "SealedSettings":
         return _Snapshot(self._layout, self._seals)
 
-    def once(self, look: Callable[[Subject], Found], at: Subject) -> Found:
+    def once(self, look: Callable[[*Subjects], Found], *at: *Subjects) -> Found:
         """Something on disk that is the same for every bee. Only a snapshot remembers it."""
-        return look(at)
+        return look(*at)
 
     def hive(self) -> HiveSettings:
         """Always checked, or an alteration could begin by switching the seals off."""
@@ -103,9 +103,9 @@ class _Snapshot(SealedSettings):
         super().__init__(layout, seals)
         self._found: dict[object, Any] = {}
 
-    def once(self, look: Callable[[Subject], Found], at: Subject) -> Found:
+    def once(self, look: Callable[[*Subjects], Found], *at: *Subjects) -> Found:
         if (look, at) not in self._found:
-            self._found[look, at] = look(at)
+            self._found[look, at] = look(*at)
         return cast(Found, self._found[look, at])
 
 

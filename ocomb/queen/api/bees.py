@@ -149,7 +149,7 @@ def _keys(queen: Queen, name: str, before: BeeSettings, changes: BeeChanges) -> 
     if keys.get("bright", before.bright) != before.bright:
         keys = {"model": "", "provider": "", "program": ""} | keys
     after = replace(before, **keys, badges=extended(before.badges, changes.badges))
-    rights_of(after, queen.settings.hive(), queen.vault)
+    rights_of(after, queen.settings.hive(), queen.settings, queen.vault)
     if after.bright == "command" and changes.bright and not (after.command or after.script):
         raise BadSettings("a bee of the command bright needs a command", "add --command 'PROGRAM ARGUMENT…'")
     if not after.program and changes.path and not _finds(after, "") and _finds(after, changes.path):
@@ -192,7 +192,7 @@ def _report(queen: Queen, sealed: SealedSettings, name: str) -> BeeReport:
             model=settings.model,
             public=is_public(settings),
             login=settings.login,
-            badges=rights_of(settings, sealed.hive(), queen.vault),
+            badges=rights_of(settings, sealed.hive(), sealed, queen.vault),
             limits=settings.limits,
             beacons=sealed.beacons(name),
             tokens_today=queen.budgets.today(name).tokens,
