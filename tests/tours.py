@@ -129,10 +129,12 @@ def lifeline(guide):
 
 def hold(guide):
     guide.hive.sh("mkdir -p .github/workflows; date +%N > .github/workflows/ci.yml", check=False)
+    guide.take(("Diff", "last"))
 
 
 def taint(guide):
     guide.hive.sh("date +%N > $(date +%N)", "--net", "*", check=False)
+    guide.take(("Diff", "last"))
 
 
 def hold_message(guide):
