@@ -84,6 +84,7 @@ SHELL = {"type": "shell", "environment": {"type": "local"}}
     ),
     asks("/v1beta/models/m:generateContent", cachedContent="", tools={"googleSearch": {}}, file_data="x"),
     asks("/api/chat", model="m:online"),
+    asks("/completions", tools={"type": "function"}),
     "GET /v1/models/m\n",
 )
 def model_request(data):
@@ -100,7 +101,8 @@ def model_request(data):
         assert models.prepare(route, sent, open_web=False) == (sent, model), "it left something to remove"
         request = json.loads(sent)
         assert not {"mcp_servers", "web_search_options", "background"} & request.keys()
-        for tool in request.get("tools") or ():
+        tools = request.get("tools") or []
+        for tool in tools if isinstance(tools, list) else [tools]:
             assert "googleSearch" not in tool or "type" in tool
             assert not str(tool.get("type")).startswith(("web_", "mcp", "code_"))
 

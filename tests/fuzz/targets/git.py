@@ -68,11 +68,13 @@ def index(data):
         lines = parse_index(THEIRS).lines.keys() - parse_index(BASE).lines.keys() | read.lines.keys()
         assert parse_index(merged).lines.keys() == lines
         assert all(parse_index(merged).meaning(key) == read.meaning(key) for key in list(read.lines)[:9])
-    if read and read.whole and read.hash_size == 20 and (expected := listed_by_git(data)) is not None:
+    # Git does not list a line with no name as it stands.
+    comparable = read and read.whole and read.hash_size == 20 and all(path for path, _ in read.lines)
+    if comparable and (expected := listed_by_git(data)) is not None:
         assert len(read.lines) == len({(path, stage) for path, _, _, stage in expected})
         for (path, stage), (_, (mode, name, *_)) in read.lines.items():
             about = f"{int.from_bytes(mode):06o} {name.hex()} {stage >> 12}".encode()
-            assert (path or b"./", *about.split()) in expected
+            assert (path, *about.split()) in expected
 
 
 def git(*arguments, feed=b""):
