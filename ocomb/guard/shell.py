@@ -308,7 +308,7 @@ def _misread(node: "Node", source: bytes) -> bool:
     if node.type == "variable_assignment":
         return not re.match(rb"[ \t\n;&|()<>,]|\\\n|\Z", source[node.end_byte : node.end_byte + 2])
     if node.type == "file_descriptor":
-        return not _text(node, source).isdigit()
+        return not re.fullmatch("[0-9]{1,9}", _text(node, source))
     if node.type == "simple_expansion" and len(_text(node, source).split()) > 1:
         return not node.parent or node.parent.type != "string"
     return node.type == "heredoc_redirect"

@@ -65,7 +65,7 @@ EXPANDED = re.compile(r"[$`~\r\v\f]|[<>]\(")
     "if a; then b; else c; fi; for d in e; do time f; done; case g in g) h ;; esac; ! [[ $(i) ]]",
     "CC=a; $CC b; c() { d; }; c; e=(f $(g)); $(which h) i",
     "env -i A=b sudo -u c timeout 5 sh -ec 'cd d; git -C e push <f' | xargs -n1 tee g; find -exec h {} +",
-    *("$(which a) b", "a && B=c; $B d", "A=b & $A c", "a -9>&2", "a 'b'\\ c d\\ e"),
+    *("$(which a) b", "a && B=c; $B d", "A=b & $A c", "a -9>&2", "a 9876543210>&2", "a 'b'\\ c d\\ e"),
 )
 def shell(data):
     text = data.decode(errors="replace")
