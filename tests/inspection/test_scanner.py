@@ -153,6 +153,9 @@ def test_a_pattern_that_would_backtrack_for_ever_ends():
 @pytest.mark.parametrize(
     ("gitleaks", "cause"),
     [
+        ("[[rule]]\nid = 'x'\nregex = 'y'\n", "did you mean rules"),
+        ("[[rules]]\nid = 'x'\nregexp = 'y'\n", "did you mean regex"),
+        ("[[rules]]\nid = 'x'\nPath = 'y'\n", "did you mean path"),
         ("[[rules]\n", "gitleaks.toml:1: this is not valid TOML"),
         ("[[rules]]\nid = 'a'\nregex = '(?=x)'", r"not an RE2 pattern.*rules\[0\].regex"),
         ("[[rules]]\nid = 'a'\nregex = 3", "is a string"),

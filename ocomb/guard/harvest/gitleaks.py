@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -122,6 +123,9 @@ def read_rules(content: bytes, built_in: tuple[Rule, ...]) -> tuple[Rule, ...]:
     try:
         table = as_table(content.decode("utf-8-sig"), Path("gitleaks.toml"))
         file = msgspec.convert(table, _File, dec_hook=_pattern)
+        _check_spelling(table, {"rules"})
+        for each in table.get("rules", ()):
+            _check_spelling(each, {"regex", "path"})
     except (ValueError, msgspec.ValidationError) as error:
         raise BadSettings(f"gitleaks.toml: {error}", "correct it, then run `ocomb propolis seal`") from None
     if file.extend.path:
@@ -145,6 +149,13 @@ def read_rules(content: bytes, built_in: tuple[Rule, ...]) -> tuple[Rule, ...]:
         return msgspec.structs.replace(rule, allowlists=(*rule.allowlists, *shared))
 
     return tuple(map(completed, rules))
+
+
+def _check_spelling(table: dict[str, Any], vital: set[str]) -> None:
+    """gitleaks has keys that we pass over. A slip in one of these would silently drop a rule."""
+    for key in table.keys() - vital:
+        if meant := get_close_matches(key.lower(), vital, 1, 0.75):
+            raise ValueError(f"{key!r} is not a key; did you mean {meant[0]}?")
 
 
 def _pattern(_: type, source: Any) -> Pattern:
