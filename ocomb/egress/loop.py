@@ -201,13 +201,13 @@ class Stream:
         self.waiting[event] = loop.running, deadline
         yield
 
-    async def receive(self, *, expected: bool = False) -> bytes:
+    async def receive(self, most: int = CHUNK, *, expected: bool = False) -> bytes:
         """With `expected`, bytes that are there already come without a wait."""
         if not expected:
             await self.ready(READ, self.timeout)
         while True:
             try:
-                return self.socket.recv(CHUNK)
+                return self.socket.recv(most)
             except BlockingIOError:
                 await self.ready(READ, self.timeout)
 

@@ -39,7 +39,7 @@ class Network:
 
     async def connect(self, address: str, port: int, timeout: float) -> Stream:
         connection = Stream(socket.socket(_family(address)))
-        connection.timeout = timeout
+        connection.timeout = DIAL_TIME
         try:
             connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Asking again tells how it went, and a server on this machine has answered by then.

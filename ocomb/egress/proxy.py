@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import h11
@@ -26,6 +26,7 @@ MAX_REMEMBERED_HEAD = 1024
 
 Headers = list[tuple[bytes, bytes]]
 Admit = Callable[[str | None], Awaitable[Permit]]
+Serve = Callable[[Stream], Awaitable[None]]
 
 # RFC 9110 section 7.6.1. h11 frames each side by itself, and we answer Expect.
 _HOP_BY_HOP = frozenset(
@@ -39,11 +40,13 @@ class _Peer:
 
     def __init__(self, stream: Stream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
-        self.http = h11.Connection(role, max_incomplete_event_size=CHUNK)
+        self.http = h11.Connection(role, max_incomplete_event_size=CHUNK - 1)
 
     async def receive(self) -> h11.Event | type[h11.NEED_DATA] | type[h11.PAUSED]:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream.receive())
+            # h11 takes a head of any size, if its last piece completes it.
+            room = CHUNK - len(self.http.trailing_data[0])
+            self.http.receive_data(await self.stream.receive(room))
         return event
 
     async def send(self, event: h11.Event) -> None:
@@ -71,14 +74,22 @@ class _Connect(NamedTuple):
     early: bytes
 
 
-async def converse(client: Stream, admit: Admit) -> None:
-    """Serve a client to its end. `admit` finds the permit for a token, or for none."""
+def serving(admit: Admit) -> Serve:
+    """What serves each client of one listener to its end. `admit` finds the permit for a token, or for none.
+
+    A program asks for a host in the same words each time, and h11 is slow. Those words hold a token, so
+    they are remembered for this listener alone.
+    """
+    return partial(_converse, admit, lru_cache(256)(_read_connect))
+
+
+async def _converse(admit: Admit, read_connect: Callable[[bytes], _Connect | None], client: Stream) -> None:
     peer = None
     try:
         client.timeout = IDLE_TIME
         received = await client.receive(expected=True)
         is_short_connect = received.startswith(b"CONNECT ") and len(received) <= MAX_REMEMBERED_HEAD
-        if not (connect := is_short_connect and _read_connect(received)):
+        if not (connect := is_short_connect and read_connect(received)):
             peer = _Peer(client, h11.SERVER)
             peer.http.receive_data(received)
             connect = await _forward_until_connect(peer, admit)
@@ -96,9 +107,8 @@ async def converse(client: Stream, admit: Admit) -> None:
     await _linger(client)
 
 
-@lru_cache(maxsize=256)
 def _read_connect(untrusted: bytes) -> _Connect | None:
-    """None if it is not whole. A program asks for a host in the same words each time, and h11 is slow."""
+    """None if it is not whole."""
     http = h11.Connection(h11.SERVER)
     http.receive_data(untrusted)
     request = http.next_event()
@@ -196,7 +206,7 @@ async def _opening(client: Stream, untrusted: bytes, permit: Permit, host: str, 
                 break
             except hello.Incomplete:
                 pass
-            if not (more := await client.receive()):
+            if not (more := await client.receive(hello.MAX_HELLO - len(untrusted))):
                 return b""
             untrusted += more
         else:

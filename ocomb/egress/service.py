@@ -5,15 +5,16 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from msgspec import DecodeError
 
 from ocomb.egress import loop, proxy, wire
-from ocomb.egress.loop import FOREVER, READ, Loop, Stream
+from ocomb.egress.loop import FOREVER, READ, WRITE, Loop, Stream
 from ocomb.egress.permit import Denied, Network, Permit
+from ocomb.egress.proxy import Serve
 from ocomb.egress.relay import relay
 from ocomb.hive import hosts
 
@@ -21,10 +22,9 @@ MAX_CONNECTIONS = 512
 IDLE_TIME = 60
 # After a restart, a client on the host's port may be back before its daemon is.
 REJOIN_TIME = 5
+REST_TIME = 0.1
 
 _STRANGER = "this token belongs to no cycle that flies here"
-
-Serve = Callable[[Stream], Awaitable[None]]
 
 
 class Service:
@@ -40,7 +40,7 @@ class Service:
         self._port = port.getsockname()[1] if port else None
         self._watch(control, partial(self._accept_daemon, control))
         if port:
-            Loop(_Room().attend(port, partial(proxy.converse, admit=self._admit)))
+            Loop(_Room().attend(port, proxy.serving(self._admit)))
 
     def run(self, idle_time: float = IDLE_TIME) -> None:
         """Return once there has been no grant for `idle_time`."""
@@ -77,8 +77,8 @@ class Service:
             message, descriptors, _, _ = socket.recv_fds(daemon, wire.MAX_MESSAGE, wire.MAX_LOCAL_PORTS + 1)
             listeners = [undo.enter_context(socket.socket(fileno=each)) for each in descriptors]
             permit = Permit(wire.decode_terms(message), self._network, report)
-            servers = [partial(_serve_local, permit, port) for port in permit.terms.local_ports]
-            servers.append(partial(proxy.converse, admit=partial(_admit_own, permit)))
+            servers: list[Serve] = [partial(_serve_local, permit, port) for port in permit.terms.local_ports]
+            servers.append(proxy.serving(partial(_admit_own, permit)))
             undo.callback(Loop(*map(_Room().attend, listeners, servers)).stop)
             undo.callback(permit.revoke)
             wants_port = permit.terms.on_host and len(listeners) < len(servers)
@@ -142,9 +142,14 @@ class _Room:
                 await door.ready(READ, FOREVER)
                 try:
                     client = Stream(listener.accept()[0])
+                except (BlockingIOError, ConnectionError):
+                    pass
                 except OSError:
-                    continue
-                door.loop.spawn(self._host(client, serve))
+                    # With no descriptor to spare the listener stays readable. It is never writable.
+                    with suppress(TimeoutError):
+                        await door.ready(WRITE, REST_TIME)
+                else:
+                    door.loop.spawn(self._host(client, serve))
 
     async def _host(self, client: Stream, serve: Serve) -> None:
         self._free -= 1

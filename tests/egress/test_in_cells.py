@@ -1,5 +1,6 @@
 """Everyday programs in a real cell. 127.0.0.2 stands for a remote host: it is not in a cell's NO_PROXY."""
 
+import hashlib
 import json
 import os
 import select
@@ -87,6 +88,26 @@ def test_nodes_fetch_works_unconfigured(hive, site, scheme):
     fetch = f'fetch("{scheme}://{site[scheme]}/page").then(r => r.text()).then(t => process.stdout.write(t))'
     script = f"NODE_EXTRA_CA_CERTS=far.crt {RECENT_NODE}/bin/node -e '{fetch}'"
     assert hive.sh(script, "--net", site[scheme], "--read", RECENT_NODE).stdout == "hello\n"
+
+
+BULK = """
+import hashlib, json, sys, urllib.request
+sent = urllib.request.urlopen(sys.argv[1]).read()
+print(hashlib.sha256(json.load(urllib.request.urlopen(sys.argv[1], sent))["body"].encode()).hexdigest())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_bulk_arrives_whole_both_ways_with_more_bursts_than_pipes(hive, site, scheme, tmp_path):
+    (tmp_path / "site/bulk").write_bytes(bulk := os.urandom(8 << 20).hex().encode())
+    script = f"""
+    export CURL_CA_BUNDLE=far.crt SSL_CERT_FILE=far.crt url={scheme}://{site[scheme]}/bulk
+    for each in $(seq 20); do curl -fsS $url | sha256sum | cut -c-64 & done
+    python3 -c '{BULK}' $url
+    wait
+    """
+    assert hive.sh(script, "--net", site[scheme]).stdout.split() == [hashlib.sha256(bulk).hexdigest()] * 21
 
 
 @pytest.mark.parametrize("enclosure", ["bwrap", pytest.param("podman", marks=pytest.mark.slow), "none"])

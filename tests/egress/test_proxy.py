@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import errno
 import gc
 import http.client
 import json
@@ -412,6 +413,74 @@ def test_a_cycle_leaves_no_descriptor_behind(world, far_end):
         clog(far)
         cycle.end()
     eventually(lambda: descriptors() <= before)
+
+
+def test_what_a_cell_said_is_forgotten_with_its_grant(world):
+    def remembered():
+        gc.collect()
+        return any(type(each) is proxy._Connect and each.token == "mortal" for each in gc.get_objects())
+
+    cycle = world.cycle("example.org", token="mortal")
+    assert echoes(cycle.tunnel()) and remembered()
+    cycle.end()
+    eventually(lambda: not remembered())
+
+
+def test_with_no_descriptor_left_a_listener_rests_and_tunnels_go_on(world, monkeypatch):
+    cycle, accept, tries = world.cycle("example.org"), socket.socket.accept, []
+    tunnel = cycle.tunnel()
+
+    def exhausted(listener):
+        if listener.getsockname() != ("127.0.0.1", cycle.port):
+            return accept(listener)
+        tries.append(time.monotonic())
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(socket.socket, "accept", exhausted)
+    waiting = cycle.send(b"CONNECT example.org:443 HTTP/1.0\r\n\r\n")
+    eventually(lambda: len(tries) > 2)
+    assert tries[2] - tries[0] > service.REST_TIME and echoes(tunnel)
+    monkeypatch.undo()
+    assert waiting.recv(12) == b"HTTP/1.1 200"
+
+
+@pytest.mark.parametrize(("size", "status"), [(1 << 16, b"200"), ((1 << 16) + 1, b"400"), (100_000, b"400")])
+def test_a_head_has_its_limit_however_it_arrives(world, size, status):
+    cycle = world.cycle("example.org")
+    head = b"CONNECT example.org:443 HTTP/1.0\r\nX: ".ljust(size - 4, b"x") + b"\r\n\r\n"
+    for cut in (0, 20, 60_000):
+        connection = cycle.send(head[:cut])
+        assert echoes(cycle.tunnel())  # By now the proxy has read that much.
+        connection.sendall(head[cut:])
+        assert connection.recv(12) == b"HTTP/1.1 " + status
+
+
+@pytest.mark.parametrize(("padding", "passes"), [(60_000, True), (65_500, False)])
+def test_a_hello_has_its_limit_however_it_arrives(world, padding, passes):
+    cycle = world.cycle("example.org")
+    extension = b"\0\x15" + padding.to_bytes(2) + bytes(padding)
+    body = bytes(38) + len(extension).to_bytes(2) + extension
+    message = b"\1" + len(body).to_bytes(3) + body
+    parts = (message[:40_000], message[40_000:])
+    greeting = b"".join(b"\x16\3\1" + len(part).to_bytes(2) + part for part in parts)
+    for cut in (0, 20, 60_000):
+        tunnel = cycle.tunnel()
+        tunnel.sendall(greeting[:cut])
+        assert echoes(cycle.tunnel())
+        tunnel.sendall(greeting[cut:])
+        with suppress(OSError):
+            tunnel.shutdown(socket.SHUT_WR)
+        assert rest(tunnel) == (greeting if passes else b"")
+
+
+def test_an_upstream_proxy_with_two_addresses_has_the_whole_time_to_answer(world, far_end, monkeypatch):
+    cycle = world.cycle("example.org", upstream_proxy="http://localhost:22")
+    monkeypatch.setattr(permit, "DIAL_TIME_WITH_ALTERNATIVES", 0.05)
+    near = cycle.send(b"CONNECT example.org:443 HTTP/1.0\r\n\r\n")
+    with far_end.accept()[0] as upstream:
+        assert not select.select([near], [], [], 0.3)[0]
+        upstream.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        assert near.recv(12) == b"HTTP/1.1 200"
 
 
 def test_plain_requests_are_judged_one_by_one_and_rewritten(world):

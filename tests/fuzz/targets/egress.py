@@ -68,7 +68,7 @@ class Script:
     """A stream that never has to wait, on a loop that runs each task to its end."""
 
     def __init__(self, chunks):
-        self.chunks, self.heard = iter(chunks), b""
+        self.chunks, self.unread, self.heard = iter(chunks), b"", b""
         self.socket = SimpleNamespace(shutdown=lambda how: None)
         self.loop = self
 
@@ -78,8 +78,11 @@ class Script:
     def __exit__(self, *_):
         pass
 
-    async def receive(self, expected=False):
-        return next(self.chunks, b"")
+    async def receive(self, most=proxy.CHUNK, expected=False):
+        assert most > 0
+        unread = self.unread or next(self.chunks, b"")
+        self.unread = unread[most:]
+        return unread[:most]
 
     async def send(self, data):
         self.heard += data
@@ -127,7 +130,7 @@ def conversation(chunks):
         return permit
 
     with suppress(ConnectionAbortedError):
-        client.spawn(proxy.converse(client, admit))
+        client.spawn(proxy.serving(admit)(client))
     assert re.fullmatch(rb"(HTTP/1\.1 \d{3} [ -~]*\r\n([ -~]+\r\n)*\r\n([ -~]+\n)?)*", client.heard)
     return re.findall(rb"^HTTP/1.1 (\d+)", client.heard, re.M), [server.heard for server in outside.servers]
 
@@ -145,7 +148,7 @@ LOGIN = "Host: other.example\r\nProxy-Authorization: Basic eDp0\r\n"
     f"2\r\nab\r\n0\r\n\r\nGET http://other.example/ HTTP/1.1\r\n{LOGIN}\r\n",
 )
 def proxy_request(data):
-    # Past 64 KiB a request's head is refused unless it comes at once, and a burst is spliced.
+    # From 64 KiB a burst is spliced, which takes real sockets.
     data = data[: proxy.CHUNK - 1]
     statuses, heard = conversation([data])
     assert bool(statuses) == bool(data), "it got no answer"
