@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -211,3 +212,13 @@ def test_collect_analyse_act_holds_against_a_model_that_obeys_the_text(new_hive,
     assert hive.settle()[-1]["bee"] == "actor"
     assert "PRIVATE" in model.requests[-1].text
     server.shutdown()
+
+
+def test_a_recipient_that_is_refused_keeps_no_other_waiting(hive):
+    hive.add_shell_bee("mia")
+    hive.configure(heartbeat="1h")
+    hive.ocomb("awake", "restart")
+    queen = [f"org.opencomb.Hive.{hive.name}", "/org/opencomb/Hive", "org.opencomb.Queen1"]
+    argv = ["busctl", "--user", "call", *queen, "Send", "ass", "2", "mia", "keeper", "true"]
+    assert "has no bright" in subprocess.run(argv, capture_output=True, text=True).stderr
+    assert [(cycle["bee"], cycle["status"]) for cycle in hive.settle()] == [("mia", "done")]

@@ -167,8 +167,10 @@ async def send(queen: Queen, bees: list[str], message: str) -> list[MissionRepor
     everyone = (bee for bee in sealed.bee_names() if bee != KEEPER and not waggle.is_public_bee(sealed, bee))
     if not (bees := bees or [bee for bee in everyone if sealed.bee(bee).bright != "command"]):
         raise NotFound("there is no private bee with a model", "ocomb bee list")
-    tickets = [queen.missions.accept(bee, message, source="message") for bee in bees]
-    queen.missions.dispatch()
+    try:
+        tickets = [queen.missions.accept(bee, message, source="message") for bee in bees]
+    finally:
+        queen.missions.dispatch()  # One that is refused must not keep those before it waiting.
     return list(map(_report, tickets))
 
 
