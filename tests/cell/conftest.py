@@ -40,7 +40,7 @@ class Lab:
             honey = Bind(self.honey, self.honey, writable=True)
         with open(os.devnull) as nothing, self.output.open("w") as output:
             plan = Plan(
-                name=uuid.uuid4().hex,
+                name=rest.pop("name", uuid.uuid4().hex),
                 enclosure=enclosure,
                 doors=self.cells.doors(enclosure),
                 argv=["sh", "-c", command] if isinstance(command, str) else command,

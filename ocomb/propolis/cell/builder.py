@@ -81,21 +81,26 @@ class Cells:
             if spare and spare.wish != wish:
                 spare.nurse.dismiss()
                 spare = None
-            # A spare that is gone has run nothing, so a new nurse can try.
+            # Until it has taken the order a spare has touched nothing, so a new nurse can stand in.
             for ready in (spare, None):
                 _, nurse, cgroup = post = ready or _due(await self._new_post(wish))
                 afterwards.callback(nurse.dismiss)
-                pid, listeners = await _carry_out(post, walls, order, plan)
-                if pid is not None:
+                answer, fds = await _offer(post, walls, order, plan)
+                if answer == "taken" or not ready:
                     break
+                nurse.dismiss()
+            if answer == "taken":
+                for listener in fds:
+                    renames.serve(listener)
+                answer, fds = await _hear(nurse)
             if self._closed:
                 raise Unavailable("the hive is stopping")
-            if not isinstance(pid, int):
-                raise _failure(pid, cgroup.excess(plan.limits))
+            if not isinstance(answer, int):
+                raise _failure(answer, cgroup.excess(plan.limits))
             if not self._preparing or self._preparing.done():
                 self._preparing = asyncio.create_task(self._prepare_spare(wish))
             afterwards.callback(self.live.pop, plan.name, None)
-            cell = self.live[plan.name] = Cell(plan, nurse, cgroup, pid, listeners, afterwards.pop_all())
+            cell = self.live[plan.name] = Cell(plan, nurse, cgroup, answer, fds, afterwards.pop_all())
             return cell
 
     async def close(self) -> None:
@@ -119,14 +124,11 @@ class Cells:
     async def _prepare_spare(self, wish: _Wish) -> None:
         await asyncio.sleep(_HEAD_START)
         if not self._spare and not self._closed:
-            with suppress(Refusal):
+            with suppress(Refusal, OSError):
                 self._spare = await self._new_post(wish)
 
     def _take_spare(self) -> _Post | None:
         spare, self._spare = self._spare, None
-        if spare and spare.nurse.has_news:  # Of a failure, whose cause may have passed.
-            spare.nurse.dismiss()
-            return None
         return spare and _due(spare)
 
     async def _new_post(self, wish: _Wish) -> _Post:
@@ -148,17 +150,19 @@ def _due(post: _Post) -> _Post:
     return post
 
 
-async def _carry_out(post: _Post, walls: Walls, order: Order, plan: Plan) -> tuple[object, list[int]]:
+async def _offer(post: _Post, walls: Walls, order: Order, plan: Plan) -> tuple[object, list[int]]:
     nurse = post.nurse
     if not post.wish.walls:
         nurse.tell(walls)
         nurse.tell("due")
     nurse.tell(order, plan.stdio)
+    return await _hear(nurse)
+
+
+async def _hear(nurse: Nurse) -> tuple[object, list[int]]:
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):
-            while (heard := await nurse.hear())[0] == "renames":
-                renames.serve(heard[1][0])
-            return heard
+            return await nurse.hear()
     raise Unavailable(f"the cell was not ready after {_PATIENCE} s", "does each of its folders answer?")
 
 

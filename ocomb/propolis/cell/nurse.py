@@ -10,7 +10,7 @@ overlay syncs a whole file system.
                                     its pid
     Walls                    ──►    (it starts bwrap now, where the kernel lets a gate knock)
     "due"                    ──►    (only now does it look at anything that the cell will see)
-    Order, stdio             ──►    "renames" and their listener, where the kernel allows it
+    Order, stdio             ──►    "taken", with the listener of `traps` where the kernel allows one
                                     the command's pid and the listeners, or a Refusal
     "go"
     an address family        ──►    "socket", and one that belongs to the cell's network
@@ -137,7 +137,6 @@ class _Nurse:
 
     def serve(self) -> NoReturn:
         try:
-            # To be ended before the order is to have done nothing, so the daemon can ask another nurse.
             with suppress(ConnectionError, EOFError):
                 send(self._daemon, os.getpid())
                 send(self._daemon, self._oversee())
@@ -172,18 +171,15 @@ class _Nurse:
         if listener is not None and walls.is_bwrap:
             gate = self._raise(walls, [])
             self._next_request()
-            try:
-                workshop = _open_workshop(gate, walls)
-                order, stdio = self._next_request()
-            finally:
-                self._expect(listener)  # A gate that has died explains any failure.
+            workshop = _open_workshop(gate, walls)
+            order, stdio = self._next_request()
+            self._expect(listener)
             _answer_knock(listener, [*stdio, memory_file(order.script)])
-            self._pass_on(listener)
+            self._take_order(listener)
         else:
             self._next_request()
             order, stdio = self._next_request()
-            if listener is not None:
-                self._pass_on(listener)  # podman renames files as it starts.
+            self._take_order(listener)  # podman renames files as it starts.
             gate = self._raise(walls, [*stdio, memory_file(order.script)])
             workshop = _open_workshop(gate, walls)
         if workshop:
@@ -201,9 +197,11 @@ class _Nurse:
         if not self._readable(fd):
             raise EOFError
 
-    def _pass_on(self, listener: int) -> None:
-        send(self._daemon, "renames", [listener])
-        os.close(listener)
+    def _take_order(self, listener: int | None) -> None:
+        """From here on no other nurse can stand in, since an overlay can be mounted only once."""
+        send(self._daemon, "taken", [] if listener is None else [listener])
+        if listener is not None:
+            os.close(listener)
 
     def _raise(self, walls: Walls, gifts: list[int]) -> int:
         """Start the enclosure, and return the pid of its gate. Without `gifts`, that will knock for them."""

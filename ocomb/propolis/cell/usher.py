@@ -28,10 +28,6 @@ class Nurse:
         with suppress(OSError):
             nurse.send(self._line, message, fds)
 
-    @property
-    def has_news(self) -> bool:
-        return not self._heard.empty()
-
     async def hear(self) -> tuple[Any, list[int]]:
         """Its next message, or None if it is gone."""
         return await self._heard.get()
