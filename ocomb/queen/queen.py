@@ -133,8 +133,8 @@ class Queen:
     def honey(self) -> Honey:
         """It follows the sealed setting, so that a project can be moved."""
         with suppress(Refusal):
-            if (folder := self.settings.hive().honey_folder(self.layout)) != self._honey.folder:
-                self._honey = Honey(folder, self.layout.harvests)
+            # Never a second Honey, which would take a landing that is alive for an interrupted one.
+            self._honey.folder = self.settings.hive().honey_folder(self.layout)
         return self._honey
 
     def settling(self, name: str) -> asyncio.Lock:

@@ -1,18 +1,20 @@
 """While one landing is held up, who goes on and who waits."""
 
 import asyncio
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from hives import until
 from yard import paths
 
-from ocomb.errors import Conflict
+from ocomb.errors import Conflict, Unavailable
 from ocomb.hive.layout import Layout
 from ocomb.hive.settings import DEPENDENCY_FOLDERS, SECRET_FILES
-from ocomb.propolis.honey import Honey, landing, survey
+from ocomb.propolis.honey import Honey, gather, landing, survey
+from ocomb.propolis.honey.turns import Claim, Turns
 from ocomb.queen import harvests
 from ocomb.queen.api import missions, review, status
 from ocomb.queen.queen import Queen
@@ -136,6 +138,162 @@ def test_a_secret_on_the_move_stays_hidden(yard, held_up, step, undoing):
 
 
 @overlay_only
+@pytest.mark.parametrize("secret", [".env", "old/.env", "new/in/.env"])
+def test_and_from_a_cycle_that_began_before(yard, held_up, secret):
+    yard.keeper("mkdir old")
+    harvest = yard.land(f"mkdir -p new/in; echo sesame >{secret}")
+    stage = yard.stage()
+    with held_up(yard.undo, harvest):
+        assert yard.keeper("grep -rh sesame .") == "sesame\n"
+        assert yard.cell(stage, "grep -r sesame . || true") == ""
+    harvest = stage.harvest()
+    assert (harvest.changes, harvest.dropped) == ((), ())
+
+
+def test_what_only_looks_like_a_scratch_folder_is_a_folder(yard):
+    name = ".ocomb-0123456789ab"
+    yard.keeper(f"mkdir {name}; echo sesame >{name}/.env; echo keeper >{name}/f")
+    yard.land(f"test ! -e {name}/.env; echo bee >>{name}/f")
+    assert yard.keeper(f"cat {name}/f") == "keeper\nbee\n"
+
+
+@overlay_only
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("script", ["echo same >f", "rm a", "mkdir new"])
+def test_the_same_change_as_a_landing_that_is_reverted(repository, held_up, monkeypatch, script, fails):
+    first, stage = repository.cycle(script), repository.stage()
+    repository.cell(stage, script)
+    gathered = Pause(monkeypatch, gather.Gatherer, "changes")
+    gathered.go.set()
+    with held_up(repository.honey.land, first, fails=fails) as pool:
+        second = pool.submit(stage.harvest)
+        assert gathered.reached.wait(60)
+    assert paths(second.result()) == (paths(first) if fails else [])
+
+
+@overlay_only
+@pytest.mark.parametrize("script", ["echo z >a", "echo longer >a", "ln -sf b link"])
+def test_a_file_that_leaves_the_honey_as_it_is_read_is_a_conflict(repository, monkeypatch, script):
+    repository.keeper("ln -s a link")
+    stage, status = repository.stage(), gather._status
+    repository.cell(stage, script)
+
+    def seen_and_gone(honey, path):
+        found = status(honey, path)
+        repository.keeper("rm a link")
+        return found
+
+    monkeypatch.setattr(gather, "_status", seen_and_gone)
+    assert repository.honey.conflicts(stage.harvest()) == [script.split()[-1].lstrip(">").encode()]
+
+
+@overlay_only
+def test_a_cycle_that_begins_in_mid_landing_commits_no_half_of_it(repository, monkeypatch):
+    large = repository.cycle("echo new >a; echo new >z; rm b; git add -A; git commit -qm large")
+    swap, halves = landing._swap, []
+
+    def swap_and_commit(*arguments):
+        stage = repository.stage()
+        repository.cell(stage, "git add -A; git commit -qm small --allow-empty")
+        halves.append((stage, repository.cell(stage, "git ls-files; git show HEAD:a").split()))
+        swap(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(landing, "_swap", swap_and_commit)
+        repository.honey.land(large)
+    landable = [files for stage, files in halves if not repository.honey.conflicts(stage.harvest())]
+    assert len(halves) > 8 and all(files == ["a", "src/c", "z", "new"] for files in landable)
+
+
+def test_a_wide_claim_is_not_passed_for_ever():
+    turns, order = Turns(), []
+
+    def claim(path):
+        with turns.holding(Claim([path])):
+            order.append(path)
+
+    def pass_by():
+        with turns.holding(Claim([b"b"])):
+            passed.set()
+            assert leave.wait(60)
+
+    passed, leave = threading.Event(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        with turns.holding(Claim([b"a"])):
+            pool.submit(claim, b"")
+            until(lambda: turns._changed._waiters)
+            pool.submit(pass_by)
+            assert passed.wait(60)
+        until(lambda: len(turns._claims) == 2)
+        late = pool.submit(claim, b"a")
+        until(lambda: late.done() or len(turns._changed._waiters) == 2)
+        leave.set()
+    assert order == [b"", b"a"]
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))])
+def test_no_line_is_lost_or_made_up_by_many_at_once(yard, monkeypatch, seed):
+    """Each cycle adds a line of its own to some files. Some landings are reverted, and some undone."""
+    files = [f"{folder}/{name}" for folder in ("old", "new", "new/in", "other") for name in "fgh"]
+    doomed, check = threading.local(), landing._displaced_as_expected
+    monkeypatch.setattr(landing, "_displaced_as_expected", lambda *it: not doomed.now and check(*it))
+    monkeypatch.setattr(landing, "STRIDE", 2)
+    monkeypatch.setattr(survey, "_LONG", 0)
+    yard.keeper("mkdir old")
+    yard.ids = map("c{}".format, range(1000))
+
+    def bee(number):
+        chance, lines = random.Random(f"{seed} {number}"), []
+        for turn in range(15):
+            chosen, line = chance.sample(files, chance.randint(1, 3)), f"{number}.{turn}"
+            doomed.now, undoing = chance.random() < 0.25, chance.random() < 0.3
+            stage = yard.stage()
+            # A folder may go from under a cell, and then its command fails.
+            script = "".join(f"mkdir -p {file[:-2]} && echo {line} >>{file} && " for file in chosen)
+            whole = yard.cell(stage, f"{script}echo whole || true")
+            harvest = stage.harvest()
+            stage.close()
+            with suppress(Conflict):
+                if whole:
+                    yard.honey.land(harvest)
+                    # A file that came and went in mid-flight may have lent its lines to a new one.
+                    new = {c.path.decode(): c.after for c in harvest.changes if not c.before}
+                    made = {file: b"".join(harvest.contents.chunks(new[file])).decode() for file in new}
+                    lines.append({f"{f}:{it}" for f in chosen for it in (line, *made.get(f, "").split())})
+                if whole and undoing:
+                    doomed.now = chance.random() < 0.25
+                    yard.undo(harvest)
+                    lines.pop()
+        return [line for landed in lines for line in landed]
+
+    with ThreadPoolExecutor(4) as pool:
+        expected = sorted(line for lines in pool.map(bee, range(4)) for line in lines)
+    assert sorted(yard.keeper("grep -r .").split()) == expected
+    assert "ocomb" not in yard.keeper("find") and not landing.journals(yard.store)
+    kept = yard.stage()._folders
+    yard.honey = Honey(yard.folder, yard.store)
+    assert {path: set(it.split()) for path, it in kept.items()} == {
+        path: set(it.split()) for path, it in yard.stage()._folders.items()
+    }
+
+
+@overlay_only
+def test_an_undo_that_cannot_be_reverted_yet_is_not_swept_into_a_commit(repository, monkeypatch):
+    harvest = repository.land("echo new >a")
+    with monkeypatch.context() as crash, pytest.raises(Conflict):
+        crash.setattr(landing, "_displaced_as_expected", lambda *_: False)
+        crash.setattr(landing, "finish", lambda *_: None)
+        repository.honey.undo(harvest.id, "undoing")
+    away = repository.folder.rename(repository.folder.with_name("away"))
+    honey = Honey(repository.folder, repository.store)
+    with suppress(Unavailable):
+        honey.sweep("undoing")
+    away.rename(repository.folder)
+    honey.recover()
+    assert repository.keeper("cat a") == "new\n"
+
+
+@overlay_only
 def test_looking_from_another_process_leaves_a_landing_alone(yard, held_up):
     with held_up(yard.honey.land, yard.cycle("touch f")):
         Honey(yard.folder, yard.store).tracked_secrets(SECRET_FILES)
@@ -239,6 +397,20 @@ async def test_another_bee_gets_its_receipt_meanwhile(hive, queen, monkeypatch, 
         pause.go.set()
     await large
     assert ((hive.honey / "many/1").exists(), queen.inbox.items()) == (what != "undo", [])
+
+
+async def test_moving_the_honey_leaves_a_landing_alone(hive, queen, monkeypatch, tmp_path):
+    pause = Pause(monkeypatch, landing, STEPS["swapped"])
+    large = asyncio.create_task(fly(queen, "large", "echo large >README.md"))
+    try:
+        assert await asyncio.to_thread(pause.reached.wait, 60)
+        (tmp_path / "f").touch()
+        monkeypatch.setattr(Layout, "honey", lambda *_: tmp_path)
+        assert queen.honey().folder == tmp_path
+        await asyncio.to_thread(queen.honey().recover)
+    finally:
+        pause.go.set()
+    assert ((await large).harvest, (hive.honey / "README.md").read_text()) == ("landed", "large\n")
 
 
 async def test_nor_does_a_switch_of_branches_hold_it_up(queen, monkeypatch):

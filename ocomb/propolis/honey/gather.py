@@ -45,7 +45,8 @@ class Origin(Struct, kw_only=True):
 class Gatherer:
     """`known` holds the paths that the layer had from an earlier harvest, each with what it stands in for.
 
-    `indexes` are git's index files, opened at the start.
+    `indexes` are git's index files, opened at the start. `agreed` paths are no change only because the
+    honey has them so already.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Gatherer:
         self._written = self._displaced = 0
         self._also_in_honey: set[str] = set()
         self.dropped: list[bytes] = []
+        self.agreed: list[bytes] = []
 
     def changes(self, layer: Tree) -> tuple[Change, ...]:
         changes, room = {}, MAX_CHANGES
@@ -103,8 +105,7 @@ class Gatherer:
                 yield from self._removed(folder, self._names(folder) - names)
             for name in names:
                 path = join(folder, name)
-                if SCRATCH.fullmatch(name):  # Another's landing showed through the overlay.
-                    self.dropped.append(path)
+                if SCRATCH.fullmatch(name):  # Another's landing showed through the overlay, or was hidden.
                     continue
                 status = _open_up(layer, path)
                 if status is None or self._as_copied(path, status):
@@ -166,20 +167,31 @@ class Gatherer:
             # Opening a file for writing copies it up, and git does that to whole packs.
             alike = now and now.st_size == status.st_size and self._origin.shows(path)
             if alike and honey.entry(path) == layer.entry(path):
+                self.agreed.append(path)
                 return None
             after = self._packer.add(after.mode, layer.content(path, status.st_size))
         before, contested = (known.before, known.contested) if known else self._before(honey, path, now)
         if contested and not before and not after and git.REF.match(path):
             return Change(path, None, None, contested)  # The cell may only have packed it.
+        if before == after and not known:
+            self.agreed.append(path)
         return None if before == after else Change(path, before, after, contested, mtime)
 
     def _leaves_folder(self, path: bytes, mode: int, now: os.stat_result | None) -> bool:
         """A folder is in the layer as soon as anything in it is. One that both sides made is one folder."""
         if path in self._folders and self._was_shown(path):
             return self._folders[path].mode == mode or not self._origin.shows(path)
-        return now is not None and stat.S_ISDIR(now.st_mode)
+        if both_made := now is not None and stat.S_ISDIR(now.st_mode):
+            self.agreed.append(path)
+        return both_made
 
     def _before(self, honey: Tree, path: bytes, now: os.stat_result | None) -> tuple[Entry | None, bool]:
+        try:
+            return self._displace(honey, path, now)
+        except (FileNotFoundError, NotADirectoryError):  # It left the honey while we read it.
+            return None, True
+
+    def _displace(self, honey: Tree, path: bytes, now: os.stat_result | None) -> tuple[Entry | None, bool]:
         existed = self._existed(path)
         if now is None:
             return None, existed or within(path, self._origin.hidden)

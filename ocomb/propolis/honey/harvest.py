@@ -108,7 +108,7 @@ class _Slice(io.RawIOBase):
 
 
 class Harvest(Struct, frozen=True, dict=True):
-    """`changes` are sorted by path. `dropped` names what can never land: devices, sockets, FIFOs, drafts.
+    """`changes` are sorted by path. `dropped` names what can never land: devices, sockets, FIFOs.
 
     Its `watch` is told of all that its views read in the honey.
     """

@@ -23,7 +23,7 @@ from ocomb.propolis.honey.harvest import Change, Harvest
 from ocomb.propolis.honey.shelf import Record, Shelf, decode
 from ocomb.propolis.honey.stage import Setup, Stage, empty_trash, tick
 from ocomb.propolis.honey.survey import Survey
-from ocomb.propolis.honey.turns import Claim, Landing, Turns
+from ocomb.propolis.honey.turns import VEILED, Claim, Landing, Turns
 from ocomb.propolis.honey.volumes import Volumes
 from ocomb.text import harmless
 
@@ -92,6 +92,7 @@ class Honey:
 
     def sweep(self, id: str) -> None:
         """After a crash: remove the stages of a cycle's checks, and its own if that cannot be reopened."""
+        self.recover()  # It tells a landing that was not committed by what is on the shelf.
         shelf = self._shelf(id)
         for folder in self.store.glob(f"{id}-*"):
             remove_tree(folder)
@@ -240,14 +241,14 @@ class Honey:
                 if not harvest.changes or self._turns.admit(turn, harvest.watch):
                     break
                 assert judge and harvest.watch
+                harvest.watch.outwait(claim)
                 if tries == 2:  # Outrun twice, so the others wait for this verdict.
                     alone.enter_context(self._turns.door)
-                for other in harvest.watch.crossings(claim):
-                    other.ended.wait()
                 harvest = judge(harvest)
             alone.close()
             try:
                 yield harvest, turn
+                turn.succeeded = True
             finally:
                 self._turns.end(turn)
 
@@ -255,6 +256,10 @@ class Honey:
     def _claimed_to_land(self, harvest: Harvest) -> Iterator[Claim]:
         """It takes in the read-only folders that will be opened, and only under a claim do those show."""
         paths = {change.path for change in harvest.changes}
+        self._keep_up()
+        with self._survey_lock:
+            if self._survey and not paths.isdisjoint(self._survey[1].noted("secret")):
+                paths.add(VEILED)
         while True:
             with self._claimed(claim := Claim(paths)), harvest.site.tree() as honey:
                 if paths.issuperset(opened := landing.read_only_folders(honey, harvest.changes)):
@@ -296,9 +301,8 @@ class Honey:
                 remove_tree(shelf.folder)
 
     def _stage(self, shelf: Shelf, setup: Setup, survey: Survey) -> Stage:
-        return Stage(
-            shelf, survey.site, setup, survey.folders, self._shelf(setup.base) if setup.base else None
-        )
+        base = self._shelf(setup.base) if setup.base else None
+        return Stage(shelf, survey.site, setup, survey.folders, base, self._turns)
 
     def _shelf(self, id: str) -> Shelf:
         if not re.fullmatch(r"\w[\w.-]{0,99}", id):

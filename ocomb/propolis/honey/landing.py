@@ -184,11 +184,23 @@ def _paced(items: Sequence[T], pause: Callable[[], None]) -> Iterator[T]:
 
 
 def _plan(honey: Tree, id: str, scratch: bytes, changes: Sequence[Change]) -> Journal:
-    """Arrivals go top down, so git's objects precede its refs. Departures follow, bottom up."""
+    """Arrivals go top down. Departures follow, bottom up.
+
+    Git's index and refs go last of all. A cycle that began after them and before the files would take the
+    files to come for deleted, and could commit that with no conflict.
+    """
     arrivals = [change for change in changes if change.after and not change.removes_folder]
     departures = [change for change in changes if not change.after or change.removes_folder]
-    locked = read_only_folders(honey, changes)
-    return Journal(id=id, scratch=scratch, changes=arrivals + departures[::-1], locked=locked)
+    removed = {change.path for change in departures}
+
+    def is_late(change: Change) -> bool:
+        folder = git.enclosing(change.path)
+        if not folder or folder in removed or change.makes_folder:
+            return False
+        return not (change.after and git.OBJECT.match(change.path))
+
+    ordered = sorted(arrivals + departures[::-1], key=is_late)
+    return Journal(id=id, scratch=scratch, changes=ordered, locked=read_only_folders(honey, changes))
 
 
 def _draft(aside: Tree, steps: list[tuple[Change, bytes]], contents: Contents) -> list[bytes]:

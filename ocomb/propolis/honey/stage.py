@@ -25,6 +25,7 @@ from ocomb.propolis.honey.harvest import Change, Contents, Harvest, Site
 from ocomb.propolis.honey.shelf import Packer, Record, Shelf
 from ocomb.propolis.honey.survey import Listing
 from ocomb.propolis.honey.tree import Entry, Tree, ancestors, is_folder, join, parent, within
+from ocomb.propolis.honey.turns import Claim, Turns
 from ocomb.propolis.mounts import Bind, Mount, Overlay
 from ocomb.text import harmless
 
@@ -65,12 +66,18 @@ def empty_trash(store: Path) -> None:
 
 class Stage:
     def __init__(
-        self, shelf: Shelf, site: Site, setup: Setup, folders: Mapping[bytes, Listing], base: Shelf | None
+        self,
+        shelf: Shelf,
+        site: Site,
+        setup: Setup,
+        folders: Mapping[bytes, Listing],
+        base: Shelf | None,
+        turns: Turns,
     ) -> None:
         self.id = shelf.id
         self.copied = setup.origin.copied is not None
         self._shelf, self._site, self._setup, self._folders, self._base = shelf, site, setup, folders, base
-        self._stranded, self._size = False, 0
+        self._turns, self._stranded, self._size = turns, False, 0
         self._indexes: dict[bytes, int] = {}
         self._layers = {site.folder: shelf.stage / "honey"}
         if site.common and within(b".git", setup.origin.read):
@@ -99,11 +106,7 @@ class Stage:
             record.offsets = setup.offsets | record.offsets
             try:
                 with shelf.packing(record) as packer:
-                    known = self._known(record, packer)
-                    found = Gatherer(
-                        self._site, setup.origin, self._folders, self._indexes, known, packer, limit
-                    )
-                    record.held = found.changes(layer)
+                    record.held, dropped = self._gather(layer, self._known(record, packer), packer, limit)
                 shelf.write(record)
                 if last and record.held:
                     (shelf.stage / "setup").unlink(missing_ok=True)
@@ -116,9 +119,19 @@ class Stage:
                 ) from error
             self._stranded = False
             self._size = len(record.held) + len(record.landed) + len(setup.origin.copied or ())
-            return replace(
-                shelf.harvest(self._site, record, record.held), dropped=tuple(sorted(found.dropped))
-            )
+            return replace(shelf.harvest(self._site, record, record.held), dropped=tuple(sorted(dropped)))
+
+    def _gather(
+        self, layer: Tree, known: Mapping[bytes, Change], packer: Packer, limit: int
+    ) -> tuple[tuple[Change, ...], list[bytes]]:
+        """A landing may have made the same change as the cycle, and then be reverted."""
+        origin = self._setup.origin
+        while True:
+            watch = self._turns.watch()
+            found = Gatherer(self._site, origin, self._folders, self._indexes, known, packer, limit)
+            changes = found.changes(layer)
+            if watch.outwait(Claim(found.agreed)):
+                return changes, found.dropped
 
     def _known(self, record: Record, packer: Packer) -> dict[bytes, Change]:
         """Once part of the layer has landed, that is what later changes start from."""

@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 from ocomb.propolis.honey import git
 from ocomb.propolis.honey.harvest import Site
 from ocomb.propolis.honey.tree import Kind, Tree, ancestors, descent, join, kind_of, libc, parent, within
-from ocomb.propolis.honey.turns import SCRATCH, Landing
+from ocomb.propolis.honey.turns import SCRATCH, VEILED, Landing
 
 IN_ATTRIB, IN_MOVE, IN_CREATE, IN_DELETE = 0x4, 0xC0, 0x100, 0x200
 IN_UNMOUNT, IN_Q_OVERFLOW, IN_ISDIR = 0x2000, 0x4000, 0x4000_0000
@@ -139,14 +139,14 @@ class Survey:
         return self._watchable and not self._notes["foreign"]
 
     def hidden(self, landings: Iterable[Landing]) -> frozenset[bytes]:
-        """A secret that one of `landings` is moving is hidden wherever it may come to lie."""
-        tracked = self.tracked_secrets()
-        hidden = self.noted("closed") | (self.noted("secret") - tracked)
-        for landing in landings:
-            for path in self.foreseen(landing, "secret") - tracked:
+        """A secret is hidden wherever one of `landings`, or a later one, may put it."""
+        tracked, hidden = self.tracked_secrets(), self.noted("closed")
+        moves = [(self.foreseen(landing, "secret"), landing.scratch) for landing in landings]
+        for secrets, scratch in (*moves, (self.noted("secret"), VEILED)):
+            for path in secrets - tracked:
                 line = (path, *ancestors(path))
                 hidden.add(next(step for step in line if parent(step) in self.folders))
-                hidden.update(join(parent(step), landing.scratch) for step in line)
+                hidden.update(join(parent(step), scratch) for step in line)
         return frozenset(hidden)
 
     def landmarks(self, landings: Iterable[Landing]) -> set[bytes]:

@@ -174,12 +174,14 @@ class Tree:
         status = self.status(path)
         if status is None:
             return None
-        if not stat.S_ISREG(status.st_mode):
-            return self.describe(path, status)
         try:
+            if not stat.S_ISREG(status.st_mode):
+                return self.describe(path, status)
             return Entry("file", status.st_mode & 0o777, *measure(self.content(path, status.st_size)))
         except PermissionError:
             return self.describe(path, status)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def create(self, path: bytes, entry: Entry, content: Iterable[bytes] = (), mtime: int = 0) -> None:
         """Make something new. A folder stays open to its owner, to be filled; `chmod` it afterwards."""

@@ -16,7 +16,11 @@ from ocomb.propolis.honey import git
 from ocomb.propolis.honey.harvest import Change
 from ocomb.propolis.honey.tree import Kind, parent
 
-SCRATCH = re.compile(rb"\.ocomb-[0-9a-f]{12}")
+# The names of this process's scratch folders. Whatever only looks like one is a file like any other.
+_PREFIX = b".ocomb-" + os.urandom(4).hex().encode()
+SCRATCH = re.compile(re.escape(_PREFIX) + rb"[0-9a-f]{12}")
+# Every cell has this one hidden from its start. It is for a landing that displaces a secret file.
+VEILED = _PREFIX + b"0" * 12
 
 
 class Claim:
@@ -44,8 +48,8 @@ class Landing:
 
     def __init__(self, changes: Sequence[Change], claim: Claim) -> None:
         self.changes, self.claim = {change.path: change for change in changes}, claim
-        self.scratch = b".ocomb-" + os.urandom(6).hex().encode()
-        self.ended = threading.Event()
+        self.scratch = VEILED if VEILED in claim.paths else _PREFIX + os.urandom(6).hex().encode()
+        self.ended, self.succeeded = threading.Event(), False
         self.has_landmarks = any(map(_is_landmark, changes))
         made = {change.path for change in changes if change.makes_folder}
         self.clones = made & {folder + b"/.git" for folder in made}
@@ -82,6 +86,13 @@ class Watch:
             if each.claim.meets(claim) or each.claim.reaches(self.trees) or each.belies(self.kinds)
         ]
 
+    def outwait(self, claim: Claim) -> bool:
+        """Wait for the crossings to end. False if any has failed, and so what was seen of it is gone."""
+        crossings = self.crossings(claim)
+        for each in crossings:
+            each.ended.wait()
+        return all(each.succeeded for each in crossings)
+
     def is_outdated(self, claim: Claim) -> bool:
         """Every verdict starts from the list of landmarks, which has those of the landings under way."""
         return any(each.has_landmarks for each in self.later) or bool(self.crossings(claim))
@@ -99,18 +110,29 @@ class Turns:
 
     @contextmanager
     def holding(self, claim: Claim) -> Iterator[None]:
-        """One who waits keeps nobody else waiting. A thread may claim a part of its own claim again."""
+        """One who waits lets others pass, but only until those whom it found there have gone.
+
+        A thread may claim a part of its own claim again.
+        """
         thread = threading.get_ident()
         with self._changed:
-            while any(holder != thread and held.meets(claim) for held, holder in self._claims.items()):
-                self._changed.wait()
+            is_first = thread not in self._claims.values()
+            if is_first:
+                self._await_rivals(claim)
             self._claims[claim] = thread
+            if is_first:
+                self._await_rivals(claim)
         try:
             yield
         finally:
             with self._changed:
                 del self._claims[claim]
                 self._changed.notify_all()
+
+    def _await_rivals(self, claim: Claim) -> None:
+        """Those of this moment, and none that come later."""
+        rivals = {other for other in self._claims if other is not claim and other.meets(claim)}
+        self._changed.wait_for(lambda: rivals.isdisjoint(self._claims))
 
     def watch(self) -> Watch:
         with self._changed:
