@@ -341,6 +341,24 @@ def test_a_verdict_that_is_outrun_again_and_again_makes_the_others_wait(yard):
 
 
 @overlay_only
+def test_but_not_for_the_landing_that_outran_it(yard, held_up):
+    own, large, third = (yard.cycle(f"touch {name}") for name in ("own", "large", "third"))
+    with ThreadPoolExecutor() as pool:
+        verdicts = [yard.honey.watched(own) for _ in range(2)]
+        yard.land("ln -s nowhere link")
+        verdicts[1].after.kind(b"large")
+
+        def judge(harvest):
+            return verdicts.pop() if verdicts else yard.honey.watched(harvest)
+
+        with held_up(yard.honey.land, large):
+            outrun = pool.submit(yard.honey.land, verdicts.pop(0), judge)
+            until(lambda: any(each.ended._cond._waiters for each in list(yard.honey._turns._under_way)))
+            assert paths(pool.submit(yard.honey.land, third).result(60)) == ["third"]
+    assert paths(outrun.result()) == ["own"]
+
+
+@overlay_only
 def test_the_survey_keeps_up_with_a_landing_name_by_name(yard, monkeypatch):
     monkeypatch.setattr(landing, "STRIDE", 2)
     monkeypatch.setattr(survey, "_LONG", 0)
