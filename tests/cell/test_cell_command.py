@@ -90,6 +90,8 @@ def test_what_a_killed_daemon_leaves_is_cleared_and_what_lives_is_not(new_hive, 
     def containers():
         return subprocess.check_output(["podman", "ps", "--all", "--format={{.Names}}"], text=True)
 
+    # podman keeps the first runtime folder that it sees, and with a long one each run ends 20 s late.
+    containers()
     # Without a user manager, no new daemon comes before we have looked.
     apart = {"XDG_STATE_HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path / "run")}
     (tmp_path / "run").mkdir(mode=0o700)
