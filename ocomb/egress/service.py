@@ -55,8 +55,12 @@ class Service:
         self._selector.register(watched, selectors.EVENT_READ, on_readable)
 
     def _accept_daemon(self, control: socket.socket) -> None:
-        with suppress(OSError):
+        try:
             daemon = control.accept()[0]
+        except OSError:
+            time.sleep(REST_TIME)  # With no descriptor to spare, it stays readable.
+            return
+        with suppress(OSError):
             if not wire.is_ours(daemon):
                 daemon.close()
                 return
