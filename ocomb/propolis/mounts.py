@@ -1,13 +1,12 @@
 """What a cell is given to see, as data that each enclosure turns into its own arguments."""
 
 from pathlib import Path
-
-from msgspec import Struct
+from typing import NamedTuple
 
 HOME = Path("/ocomb/home")
 
 
-class Bind(Struct, frozen=True):
+class Bind(NamedTuple):
     """A file or folder of the host. A socket in a read-only one leads nowhere."""
 
     source: Path
@@ -15,7 +14,7 @@ class Bind(Struct, frozen=True):
     writable: bool = False
 
 
-class Overlay(Struct, frozen=True):
+class Overlay(NamedTuple):
     """`lowers`, the lowest first, under a layer that takes the writes; with no `upper` they are dropped.
 
     With no `lowers` either, it is an empty temporary folder.
@@ -27,7 +26,7 @@ class Overlay(Struct, frozen=True):
     work: Path | None = None
 
 
-class Data(Struct, frozen=True):
+class Data(NamedTuple):
     """A read-only file that exists nowhere but in the cell."""
 
     content: bytes
@@ -35,7 +34,7 @@ class Data(Struct, frozen=True):
     executable: bool = False
 
 
-class Device(Struct, frozen=True):
+class Device(NamedTuple):
     """A device of the host, which works."""
 
     source: Path

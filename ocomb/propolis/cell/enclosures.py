@@ -47,7 +47,7 @@ def walled(walls: Walls, plan: Plan, shown: Iterable[Mount]) -> tuple[Walls, Ord
     # Temporary files live in memory, so its limit holds for them even where there is no cgroup.
     scratch_size = min(in_bytes(plan.limits.memory), 2**60)
     return (
-        replace(walls, system=(*shown, *system.own_files()), scratch_size=scratch_size),
+        walls._replace(system=(*shown, *system.own_files()), scratch_size=scratch_size),
         Order(gate.script(plan), _addresses(plan, ports), mounts),
     )
 

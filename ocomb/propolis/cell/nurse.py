@@ -16,7 +16,8 @@ overlay syncs a whole file system.
     an address family        ──►    "socket", and one that belongs to the cell's network
     "end", or nothing        ──►    the exit code or "terminated", once no process is left
 
-Both ends are ocomb's own and no cell can reach either, so they speak pickle.
+Both ends are ocomb's own and no cell can reach either, so they speak pickle. The usher and a spare
+stay in an idle hive's memory, so this module imports no library.
 """
 
 import errno
@@ -31,9 +32,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
-
-from msgspec import Struct
+from typing import Any, NamedTuple, NoReturn
 
 from ocomb.errors import Refusal, Unavailable
 from ocomb.propolis import traps
@@ -47,7 +46,7 @@ GATE_FD, STDIO_FDS, SCRIPT_FD, FILE_FDS = 3, (4, 5, 6), 7, (8, 9)
 Address = tuple[str, int] | str
 
 
-class Walls(Struct, frozen=True):
+class Walls(NamedTuple):
     """How to start an enclosure, with `files` on FILE_FDS. `edition` changes when its program does.
 
     `system` is what it shows whatever the cycle. Without that, there are no namespaces to enter.
@@ -65,7 +64,7 @@ class Walls(Struct, frozen=True):
         return self.argv[0].endswith("/bwrap")
 
 
-class Order(Struct, frozen=True):
+class Order(NamedTuple):
     """What is particular to a cycle. `script` is the gate's."""
 
     script: bytes
