@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from yard import Yard, sh, snapshot
+from yard import REPOSITORY, Yard, sh, snapshot
 
 from ocomb.errors import BadSettings, NotFound, Unavailable
 from ocomb.files import remove_tree
@@ -49,11 +49,12 @@ def restart(honey):
 
 
 @pytest.fixture
-def held(tmp_path):
+def held(request, tmp_path):
     """Makes afresh a honey with held work."""
+    start, work = getattr(request, "param", (START, WORK))
     model = Yard(tmp_path / "model/honey", tmp_path / "model/store")
-    model.keeper(START)
-    harvest = model.cycle(WORK)
+    model.keeper(start)
+    harvest = model.cycle(work)
 
     def fresh():
         remove_tree(tmp_path / "run")
@@ -101,6 +102,30 @@ def test_an_edit_between_the_crash_and_the_next_start_is_kept(held):
         restart(honey)
         assert [path.read_text() for path in edited] == ["keeper", "keeper"], step
         assert not list(honey.folder.glob("**/.ocomb-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("held", [(REPOSITORY, "echo bee >a; git commit -qam bee")], indirect=True)
+def test_a_commit_between_the_crash_and_the_next_start_keeps_its_objects(held):
+    """Git stores no object that it finds there already, whoever put it there."""
+    for step in itertools.count():
+        honey, land = held()
+        if not killed_at(step, land):
+            break
+        sh(honey.folder, "echo bee >mine; git add mine; git commit -qm mine")
+        restart(honey)
+        assert sh(honey.folder, "git fsck --no-dangling 2>&1; git show HEAD:mine") == "bee\n", step
+
+
+@pytest.mark.parametrize("held", [("echo 1 >a", "git init -q --template=; git add a")], indirect=True)
+def test_a_new_repository_that_is_reverted_leaves_nothing(held):
+    for step in itertools.count():
+        honey, land = held()
+        assert killed_at(step, land)
+        if (honey.folder / ".git/index").exists():
+            break
+    restart(honey)
+    assert list(snapshot(honey.folder)) == ["a"]
 
 
 def test_a_stage_that_was_half_cleared_up_is_not_taken_for_work(tmp_path):

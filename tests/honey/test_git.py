@@ -25,6 +25,12 @@ def test_a_commit_lands_and_undo_puts_the_branch_back(repository):
     assert repository.keeper(SOUND) == "bee\nfirst\n"
 
 
+def test_undo_keeps_the_first_large_file_of_a_repository(repository):
+    folder = ".git/lfs/objects/ab/cd"
+    repository.undo(repository.land(f"mkdir -p {folder}; echo large | tee a >{folder}/abcd"))
+    assert repository.keeper(f"cat a {folder}/abcd") == "a\nlarge\n"
+
+
 @pytest.mark.parametrize("later", ["git commit -q --allow-empty -m later", "git pack-refs --all"])
 def test_undo_refuses_once_the_branch_has_moved_or_been_packed(repository, later):
     harvest = repository.land("git switch -qc new; " + COMMIT)

@@ -119,15 +119,9 @@ def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change
 
 
 def backwards(landed: Harvest) -> Harvest:
-    """What undoes a landing. Git's objects stay, since later commits may need them."""
-    made = {change.path for change in landed.changes if change.makes_folder}
-
-    def is_shared_object(change: Change) -> bool:
-        found = git.OBJECT.match(change.path)
-        return bool(found and not change.before and found[1] not in made)
-
+    """What undoes a landing."""
     undo = landed.having(Change(c.path, c.after, c.before) for c in landed.changes if c.before != c.after)
-    return undo.without(change.path for change in landed.changes if is_shared_object(change))
+    return undo.without(git.lasting_objects(landed.changes))
 
 
 def undoable(undo: Harvest) -> Harvest:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ocomb.propolis.honey.harvest import Site
+from ocomb.propolis.honey.harvest import Change, Site
 from ocomb.propolis.honey.tree import Tree, parent, within
 
 MAX_INDEX = 64 << 20
@@ -21,7 +21,7 @@ MAX_INDEX = 64 << 20
 _GIT = rb"(?!.{1024})(?:.*/)?\.git(?:/modules/.+?)?"
 _OWN = _GIT + rb"(?:/worktrees/[^/]+)?"
 INDEX = re.compile(rb"(?!.*/(?:refs|logs)/)(%b)/(?:index|sharedindex\.\w+)\Z" % _OWN, re.DOTALL)
-OBJECT = re.compile(rb"(%b(?:/lfs)?/objects)/(?:[0-9a-f]{2}|pack(?!/multi))(?:/|\Z)" % _GIT, re.DOTALL)
+OBJECT = re.compile(rb"(%b)(?:/lfs)?/objects/(?:[0-9a-f]{2}|pack(?!/multi))(?:/|\Z)" % _GIT, re.DOTALL)
 REF = re.compile(rb"(%b)/(refs/.+)" % _GIT, re.DOTALL)
 SCRATCH = re.compile(_OWN + rb"/(?:FETCH_HEAD|ORIG_HEAD|AUTO_MERGE|COMMIT_EDITMSG)\Z", re.DOTALL)
 
@@ -33,6 +33,13 @@ def enclosing(path: bytes) -> bytes:
     """The outermost `.git` above `path`, or nothing."""
     start = (b"/" + path).find(b"/.git/")
     return path[: start + 4] if start >= 0 else b""
+
+
+def lasting_objects(changes: Collection[Change]) -> set[bytes]:
+    """New objects of a repository that was there. Git writes none twice, so any commit may rely on them."""
+    made = {change.path for change in changes if change.makes_folder}
+    new = (OBJECT.match(change.path) for change in changes if not change.before)
+    return {found.string for found in new if found and found[1] not in made}
 
 
 def locate(honey: Path) -> Site:

@@ -151,7 +151,8 @@ def finish(site: Site, store: Path, tag: str, pause: Callable[[], None]) -> None
                     f"a landing was interrupted, and {site.folder} is now missing or empty",
                     f"mount it; if it is gone for good, remove {swapping}",
                 )
-            for change, draft in _paced(steps[::-1], pause):
+            lasting = git.lasting_objects(journal.changes)
+            for change, draft in _paced([step for step in steps[::-1] if step[0].path not in lasting], pause):
                 with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                     _swap_back(honey, aside, change, draft)
             _flush(honey, scratch | {parent(change.path) for change in journal.changes})
