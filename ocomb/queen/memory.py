@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, mind TEXT, cycl
 CREATE INDEX IF NOT EXISTS messages_by_mind ON messages (mind);
 CREATE TABLE IF NOT EXISTS notices (bee TEXT, text TEXT);
 """
-_HAVING = "mind = ? AND instr(lower(text), lower(?))"
+_HAVING = "mind = ? AND instr(casefold(text), casefold(?))"
 
 
 class Mind(NamedTuple):
@@ -48,6 +48,8 @@ class Memory:
         self._queen = queen
         self._db = queen.db
         self._db.executescript(_TABLES)
+        # SQLite's own `lower` knows only ASCII.
+        self._db.create_function("casefold", 1, str.casefold, deterministic=True)
 
     def recall(self, mind: Mind) -> Recollection:
         """An altered recollection goes to quarantine, and its bee stays home."""

@@ -35,6 +35,15 @@ def test_memory_outlasts_a_change_of_bright_and_can_be_searched_pinned_and_forgo
     assert hive.json("bee", "memory", "mia", "--search", "violet") == []
 
 
+def test_words_are_found_and_forgotten_in_any_letter_case_of_any_script(hive, model):
+    model.says("noted")
+    hive.ask("mia", "the Straße in Zürich, and Ωμέγα")
+    for words in ("STRASSE", "ZÜRICH", "ωμέγα"):
+        assert len(hive.json("bee", "memory", "mia", "--search", words)) == 1
+    hive.ocomb("bee", "memory", "mia", "--forget", "ZÜRICH")
+    assert hive.json("bee", "memory", "mia", "--search", "Zürich") == []
+
+
 def test_the_horizon_is_summarised_by_a_model_with_no_tools(hive, model):
     hive.configure(horizon={"on": True, "sharp": 200})
     model.says(Failure(500), *["they spoke of bees"] * 9, to="Summarise these")
