@@ -128,6 +128,40 @@ def test_a_new_repository_that_is_reverted_leaves_nothing(held):
     assert list(snapshot(honey.folder)) == ["a"]
 
 
+def cut_before_its_commit(yard, monkeypatch, harvest):
+    """Leave a landing as a crash does after its last rename."""
+
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(landing, "_displaced_as_expected", crash)
+        patch.setattr(landing, "finish", crash)
+        yard.honey.land(harvest)
+
+
+@pytest.mark.parametrize(
+    ("start", "work"),
+    [(REPOSITORY, "echo bee >a; git commit -qam bee"), (REPOSITORY, "git gc -q"), ("", REPOSITORY)],
+    ids=["commit", "gc", "init"],
+)
+@pytest.mark.parametrize("then", ["true", "git gc -q"])
+def test_a_commit_after_a_crash_stays_on_its_branch(yard, monkeypatch, start, work, then):
+    yard.keeper(start)
+    cut_before_its_commit(yard, monkeypatch, yard.cycle(work))
+    yard.keeper(f"echo mine >mine; git add mine; git commit -qm mine; {then}")
+    restart(yard.honey)
+    assert yard.keeper("git fsck --no-dangling 2>&1; git log -1 --format=%s") == "mine\n"
+
+
+@pytest.mark.parametrize("work", ["git gc -q", "rm -rf .git", "rm .git/refs/heads/work"])
+def test_a_branch_that_is_newer_than_its_packed_copy_comes_back(repository, monkeypatch, work):
+    repository.keeper("git gc -q; git commit -q --allow-empty -m second")
+    cut_before_its_commit(repository, monkeypatch, repository.cycle(work))
+    restart(repository.honey)
+    assert repository.keeper("git fsck --no-dangling 2>&1; git log -1 --format=%s") == "second\n"
+
+
 def test_a_stage_that_was_half_cleared_up_is_not_taken_for_work(tmp_path):
     for step in range(1, 6):
         yard = Yard(tmp_path / f"{step}/honey", tmp_path / f"{step}/store")

@@ -1,7 +1,6 @@
 """Hold a harvest against the honey as it is now."""
 
 from collections.abc import Iterator
-from functools import partial
 from io import BytesIO
 from itertools import chain
 
@@ -90,15 +89,10 @@ def _merge_index(honey: Tree, harvest: Harvest, change: Change, mode: int, resul
 
 def _still_packed(honey: Tree, harvest: Harvest) -> Iterator[bytes]:
     """Refs whose file both sides removed: one deleted the ref, and the other moved it to `packed-refs`."""
-    gone: dict[bytes, set[bytes]] = {}
-    for change in harvest.changes:
-        ref = None if change.after else git.REF.match(change.path)
-        if ref and not honey.status(change.path):
-            gone.setdefault(ref[1], set()).add(ref[2])
-    for folder, refs in gone.items():
+    removals = (change for change in harvest.changes if not change.after)
+    for folder, refs in git.missing_refs(honey, removals).items():
         with harvest.after.open(folder + b"/packed-refs") or BytesIO() as file:
-            listed = (line.partition(b" ")[2].rstrip() for line in iter(partial(file.readline, 4096), b""))
-            yield from (join(folder, ref) for ref in refs.intersection(listed))
+            yield from (join(folder, ref) for ref in refs.intersection(git.packed_refs(file)))
 
 
 def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change]:

@@ -7,13 +7,14 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ocomb.propolis.honey.harvest import Change, Site
-from ocomb.propolis.honey.tree import Tree, parent, within
+from ocomb.propolis.honey.tree import Tree, ancestors, join, kind_of, parent, within
 
 MAX_INDEX = 64 << 20
 
@@ -40,6 +41,47 @@ def lasting_objects(changes: Collection[Change]) -> set[bytes]:
     made = {change.path for change in changes if change.makes_folder}
     new = (OBJECT.match(change.path) for change in changes if not change.before)
     return {found.string for found in new if found and found[1] not in made}
+
+
+def left_to_the_keeper(honey: Tree, changes: Collection[Change], since: int) -> set[bytes]:
+    """What a landing that began at `since` must not revert, for git may have been used meanwhile."""
+    used = _used_repositories(honey, changes)
+    inside = (change.path for change in changes if used and within(change.path, used))
+    return lasting_objects(changes).union(inside, _packed_since(honey, changes, since))
+
+
+def _used_repositories(honey: Tree, changes: Collection[Change]) -> set[bytes]:
+    """New ones that hold more than the landing brought."""
+    paths = {change.path for change in changes}
+    made = [change.path for change in changes if change.makes_folder]
+    new = {folder for folder in made if re.fullmatch(_GIT, folder, re.DOTALL)}
+    inside = (folder for folder in made if new and within(folder, new))
+    used = (path for path in inside if not paths.issuperset(join(path, name) for name in honey.names(path)))
+    return new.intersection(above for path in used for above in (path, *ancestors(path)))
+
+
+def _packed_since(honey: Tree, changes: Collection[Change], since: int) -> Iterator[bytes]:
+    """A ref's old file would hide the newer value that git has packed."""
+    sides = {change.path: (change.before, change.after) for change in changes}
+    for folder, refs in missing_refs(honey, (change for change in changes if change.before)).items():
+        status = honey.status(path := folder + b"/packed-refs")
+        is_newer = status and kind_of(status) == "file" and status.st_mtime_ns >= since
+        if is_newer and honey.entry(path) not in sides.get(path, ()):
+            with open(honey.open(path), "rb") as file:
+                yield from (join(folder, ref) for ref in refs.intersection(packed_refs(file)))
+
+
+def missing_refs(honey: Tree, changes: Iterable[Change]) -> dict[bytes, set[bytes]]:
+    """For each git folder, the refs among `changes` that have no file."""
+    missing: dict[bytes, set[bytes]] = {}
+    for change in changes:
+        if (ref := REF.match(change.path)) and not honey.status(change.path):
+            missing.setdefault(ref[1], set()).add(ref[2])
+    return missing
+
+
+def packed_refs(file: BinaryIO) -> Iterator[bytes]:
+    return (line.partition(b" ")[2].rstrip() for line in iter(partial(file.readline, 4096), b""))
 
 
 def locate(honey: Path) -> Site:

@@ -151,8 +151,9 @@ def finish(site: Site, store: Path, tag: str, pause: Callable[[], None]) -> None
                     f"a landing was interrupted, and {site.folder} is now missing or empty",
                     f"mount it; if it is gone for good, remove {swapping}",
                 )
-            lasting = git.lasting_objects(journal.changes)
-            for change, draft in _paced([step for step in steps[::-1] if step[0].path not in lasting], pause):
+            left = git.left_to_the_keeper(honey, journal.changes, swapping.stat().st_mtime_ns)
+            back = [step for step in steps[::-1] if step[0].path not in left]
+            for change, draft in _paced(back, pause):
                 with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                     _swap_back(honey, aside, change, draft)
             _flush(honey, scratch | {parent(change.path) for change in journal.changes})
