@@ -162,6 +162,19 @@ def test_a_branch_that_is_newer_than_its_packed_copy_comes_back(repository, monk
     assert repository.keeper("git fsck --no-dangling 2>&1; git log -1 --format=%s") == "second\n"
 
 
+@pytest.mark.parametrize("clean", ["git clean -qfdx", "rm .ocomb-*/* .ocomb-*/.gitignore -r"])
+def test_uncommitted_work_comes_back_though_the_scratch_folders_were_cleaned_away(
+    repository, monkeypatch, clean
+):
+    repository.keeper("echo uncommitted | tee a b src/c; ln -s a link; git add link")
+    before = repository.snapshot()
+    harvest = repository.cycle("echo bee >a; rm -r b src; mkdir b; touch b/x; ln -sfn b link; echo bee >new")
+    cut_before_its_commit(repository, monkeypatch, harvest)
+    repository.keeper(clean)
+    restart(repository.honey)
+    assert repository.snapshot() == before
+
+
 def test_a_stage_that_was_half_cleared_up_is_not_taken_for_work(tmp_path):
     for step in range(1, 6):
         yard = Yard(tmp_path / f"{step}/honey", tmp_path / f"{step}/store")

@@ -153,6 +153,7 @@ def finish(site: Site, store: Path, tag: str, pause: Callable[[], None]) -> None
                 )
             left = git.left_to_the_keeper(honey, journal.changes, swapping.stat().st_mtime_ns)
             back = [step for step in steps[::-1] if step[0].path not in left]
+            _replace_lost(honey, aside, back, shelf)
             for change, draft in _paced(back, pause):
                 with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
                     _swap_back(honey, aside, change, draft)
@@ -161,7 +162,7 @@ def finish(site: Site, store: Path, tag: str, pause: Callable[[], None]) -> None
             sync_folder(store)
         for path in _paced(sorted(scratch), pause):
             with suppress(FileNotFoundError, NotADirectoryError):
-                remove_tree(Path(f"/proc/self/fd/{honey.folder(parent(path))}", os.fsdecode(journal.scratch)))
+                _remove(honey, path)
         modes = dict(journal.locked)
         if landed:
             modes |= {c.path: c.after.mode for c in journal.changes if c.after and is_folder(c.after)}
@@ -265,6 +266,37 @@ def _displaced_as_expected(aside: Tree, change: Change, draft: bytes) -> bool:
         if change.removes_folder
         else entry == change.before
     )
+
+
+def _replace_lost(honey: Tree, aside: Tree, steps: list[tuple[Change, bytes]], shelf: Shelf) -> None:
+    """`git clean -x` takes the scratch folders, and all that was moved there. The pack has it too."""
+    lost = {path for path in {parent(draft) for _, draft in steps} if not aside.status(path + b"/.gitignore")}
+    if not lost:
+        return
+    for path in lost:
+        with suppress(FileExistsError, FileNotFoundError, NotADirectoryError):
+            aside.create(path, Entry("folder"))
+    contents, copies = Contents(shelf.pack, decode(shelf.next_record, Record).offsets), {}
+    for change, draft in steps:
+        old, copy = change.before, draft + b".copy"
+        if not old or parent(draft) not in lost or (old.size and old.hash not in contents.offsets):
+            continue
+        now = honey.entry(change.path)
+        is_swapped = now in (None, change.after) or (change.makes_folder and is_folder(now))
+        if is_swapped and aside.status(parent(draft)) and not aside.status(draft + b".old"):
+            _remove(aside, copy)
+            aside.create(copy, old, contents.chunks(old))
+            aside.chmod(copy, old.mode | 0o700 if is_folder(old) else old.mode)
+            copies[draft] = old
+    _flush(aside, lost, [draft + b".copy" for draft, old in copies.items() if old.kind == "file"])
+    for draft in copies:
+        folder, name = aside.at(draft)
+        _move((folder, name + b".copy"), (folder, name + b".old"))
+
+
+def _remove(tree: Tree, path: bytes) -> None:
+    folder, name = tree.at(path)
+    remove_tree(Path(f"/proc/self/fd/{folder}", os.fsdecode(name)))
 
 
 def _swap_back(honey: Tree, aside: Tree, change: Change, draft: bytes) -> None:
