@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ocomb.errors import Conflict, NotFound, Refusal
 from ocomb.guard.harvest import Context, inspect
@@ -38,6 +40,8 @@ async def staged(queen: "Queen", flight: Flight) -> AsyncIterator[Stage]:
         if not is_disk_failure(error):
             if flight.cell:
                 await salvage(queen, flight.receipt, stage, str(error), flight)
+                if flight.base:
+                    await retire_base(queen, flight.receipt)
             finish = stage.close
         raise
     finally:
@@ -68,10 +72,28 @@ async def conclude(queen: "Queen", flight: Flight, cut_short: str) -> None:
         flight.objections.append("it goes on from a cycle that was cut short")
     await account(queen, flight.receipt, holds, flight)
     if flight.base:
-        await asyncio.to_thread(queen.honey().discard, flight.base.id)
-        queen.history.update(flight.base.id, harvest="superseded")
-        queen.history.update(flight.id, shown=queen.history.find(flight.base.id).shown)
-        queen.inbox.close(flight.base.id)
+        await _supersede(queen, flight.base, flight.id)
+
+
+async def _supersede(queen: "Queen", base: Item, cycle: str) -> None:
+    await asyncio.to_thread(queen.honey().discard, base.id)
+    queen.history.update(base.id, harvest="superseded")
+    queen.history.update(cycle, shown=queen.history.find(base.id).shown)
+    queen.inbox.close(base.id)
+
+
+async def retire_base(queen: "Queen", receipt: Receipt) -> None:
+    """A mission's cycle broke off, and no other may start again from the work that it went on from.
+
+    Unless that has landed it stays held, for a power cut can take what was on the stage.
+    """
+    if not (receipt.contract and (base := _held_work(queen, receipt.contract, but=receipt.id))):
+        return
+    with suppress(NotFound):
+        if (await asyncio.to_thread(queen.honey().landed, receipt.id)).changes:
+            return await _supersede(queen, base, receipt.id)
+    reasons = (*base.reasons, f"cycle {receipt.id} went on from it, and was cut short")
+    queen.inbox.add(replace(base, reasons=reasons, details=base.details | {"resumable_by": ""}))
 
 
 async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> list[str]:
@@ -179,8 +201,8 @@ async def stored(honey: Honey, cycle: str) -> tuple[Harvest, Harvest]:
     return await asyncio.to_thread(lambda: (honey.load(cycle), honey.landed(cycle)))
 
 
-def _held_work(queen: "Queen", contract: Contract) -> Item | None:
-    held = (item for item in reversed(queen.inbox.items(KIND)) if item.bee == contract.bee)
+def _held_work(queen: "Queen", contract: Contract, but: str = "") -> Item | None:
+    held = (item for item in reversed(queen.inbox.items(KIND)) if item.bee == contract.bee and item.id != but)
     return next((item for item in held if item.details["resumable_by"] == _rights(contract)), None)
 
 

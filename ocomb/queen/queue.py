@@ -111,6 +111,11 @@ class Queue:
         found = self._select(f"{among} rowid DESC LIMIT {int(most)}")
         return [self.open.get(ticket.mission.id, ticket) for ticket in found]
 
+    def is_flown_by(self, cycle: str) -> bool:
+        """Whether an open mission has this cycle. It answers before `load`."""
+        query = f"SELECT 1 FROM missions INDEXED BY missions_open WHERE {_OPEN} AND cycle = ?"
+        return self._db.execute(query, (cycle,)).fetchone() is not None
+
     def chain_use(self, chain: str) -> tuple[int, int]:
         """How many missions a chain has had, and the tokens that they spent."""
         query = "SELECT count(*), total(tokens) FROM missions WHERE chain = ?"

@@ -24,6 +24,8 @@ async def recover(queen: "Queen") -> None:
             queen.history.end(msgspec.convert(entry.fields, Receipt), entry.offset)
             continue
         await _hold_work(queen, receipt)
+        if queen.missions.queue.is_flown_by(receipt.id):
+            await harvests.retire_base(queen, receipt)
         receipt.status, receipt.error = "interrupted" if receipt.contract else "skipped", REASON
         await cycle.sign_off(queen, receipt)
     for item in queen.inbox.items(harvests.KIND):

@@ -1,0 +1,68 @@
+"""A crash between two steps that belong together."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+from ocomb.hive.layout import Layout
+from ocomb.propolis.honey import Honey
+from ocomb.queen import harvests
+from ocomb.queen.queen import Queen
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def crash(hive, owner, step, work):
+    """Run `work` in a queen that is killed on reaching `step`."""
+    hive.ocomb("awake", "stop")
+    if pid := os.fork():
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
+        return
+
+    async def reign():
+        queen = Queen(Layout(hive.root), None)
+        await queen.unlocked()
+        setattr(owner, step, lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
+        await work(queen)
+
+    try:
+        asyncio.run(reign())
+    finally:
+        os._exit(1)
+
+
+def mission(script):
+    async def fly(queen):
+        ticket = queen.missions.accept("mia", script, source="assign", instigators=("keeper",))
+        queen.missions.dispatch()
+        await queen.flights[ticket.cycle].ended.wait()
+
+    return fly
+
+
+@pytest.fixture
+def held(hive):
+    hive.add_shell_bee("mia")
+    id = hive.assign("mia", "echo half > draft; touch .envrc")
+    hive.settle()
+    return id
+
+
+def test_held_work_that_went_on_and_landed_does_not_land_again(hive, held):
+    crash(hive, Honey, "discard", mission("rm .envrc; mv draft final"))
+    hive.assign("mia", "rm -f .envrc")
+    first, _, _ = hive.settle()
+    assert [(hive.honey / name).exists() for name in ("draft", "final")] == [False, True]
+    assert (first["harvest"], hive.json("inbox")) == ("superseded", [])
+
+
+def test_held_work_that_went_on_and_crashed_is_not_taken_up_from_its_older_state(hive, held):
+    crash(hive, harvests, "gather", mission("rm .envrc; echo whole > draft"))
+    hive.assign("mia", "rm -f .envrc")
+    _, crashed, _ = hive.settle()
+    assert not (hive.honey / "draft").exists()
+    assert [item["id"] for item in hive.json("inbox")] == [held, crashed["id"]]
+    hive.ocomb("approve", crashed["id"])
+    assert (hive.honey / "draft").read_text() == "whole\n"
