@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ocomb.errors import Conflict, NotFound, Refusal
+from ocomb.errors import BrokenSeal, Conflict, NotFound, Refusal
 from ocomb.guard.harvest import Context, inspect
 from ocomb.hive.contract import Contract, in_bytes, in_honey
+from ocomb.hive.layout import KEEPER
 from ocomb.propolis.honey import Harvest, Honey, Stage
 from ocomb.queen.checks import run_checks
 from ocomb.queen.flight import Flight
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
 KIND = "harvest"
+UNDO = "undo "
 
 
 @asynccontextmanager
@@ -194,6 +196,22 @@ async def account(
     queen.inbox.add(item)
     if not (flight and flight.resumption):
         queen.alert("hold", f"{receipt.bee}'s work waits for you", "\n".join(receipt.holds), item=item.id)
+
+
+async def note_undo(queen: "Queen", receipt: Receipt) -> None:
+    """The undo of `receipt` has landed. After a crash this may be done again."""
+    undone = queen.history.find(queen.history.find(receipt.id).summary.removeprefix(UNDO))
+    receipt.status = "done"
+    is_signed = False
+    with suppress(BrokenSeal):
+        is_signed = any(queen.audit.at(at).fields.get("by") == receipt.id for at in undone.entries[-1:])
+    if not is_signed:
+        entry = await asyncio.to_thread(queen.audit.append, "undo", undone.id, True, by=receipt.id)
+        queen.history.add_entry(undone.id, entry.offset)
+    queen.history.update(undone.id, harvest="held" if undone.id in queen.inbox else "undone")
+    if undone.bee == KEEPER and undone.summary.startswith(UNDO):
+        with suppress(Refusal):
+            queen.history.update(queen.history.find(undone.summary.removeprefix(UNDO)).id, harvest="landed")
 
 
 async def stored(honey: Honey, cycle: str) -> tuple[Harvest, Harvest]:

@@ -26,7 +26,10 @@ async def recover(queen: "Queen") -> None:
         await _hold_work(queen, receipt)
         if queen.missions.queue.is_flown_by(receipt.id):
             await harvests.retire_base(queen, receipt)
-        receipt.status, receipt.error = "interrupted" if receipt.contract else "skipped", REASON
+        if receipt.harvest == "landed" and _is_undo(queen, receipt):
+            await harvests.note_undo(queen, receipt)
+        else:
+            receipt.status, receipt.error = "interrupted" if receipt.contract else "skipped", REASON
         await cycle.sign_off(queen, receipt)
     for item in queen.inbox.items(harvests.KIND):
         async with queen.settling(item.id):
@@ -34,13 +37,20 @@ async def recover(queen: "Queen") -> None:
                 await _close_if_settled(queen, item.id)
 
 
+def _is_undo(queen: "Queen", receipt: Receipt) -> bool:
+    return not receipt.contract and queen.history.find(receipt.id).summary.startswith(harvests.UNDO)
+
+
 async def _close_if_settled(queen: "Queen", id: str) -> None:
+    has_landed = False
     with suppress(NotFound):
         held, landed = await harvests.stored(queen.honey(), id)
         if held.changes:
             return
         await queen.history.note_writes(landed)
-        queen.history.update(id, harvest="landed" if landed.changes else "rejected")
+        has_landed = bool(landed.changes)
+    if queen.history.find(id).harvest == "held":
+        queen.history.update(id, harvest="landed" if has_landed else "rejected")
     queen.inbox.close(id)
 
 

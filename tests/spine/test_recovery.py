@@ -9,6 +9,8 @@ import pytest
 from ocomb.hive.layout import Layout
 from ocomb.propolis.honey import Honey
 from ocomb.queen import harvests
+from ocomb.queen.api import review
+from ocomb.queen.history import History
 from ocomb.queen.queen import Queen
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -66,3 +68,18 @@ def test_held_work_that_went_on_and_crashed_is_not_taken_up_from_its_older_state
     assert [item["id"] for item in hive.json("inbox")] == [held, crashed["id"]]
     hive.ocomb("approve", crashed["id"])
     assert (hive.honey / "draft").read_text() == "whole\n"
+
+
+def test_work_that_was_rejected_is_not_listed_as_held(hive, held):
+    crash(hive, History, "update", lambda queen: review.reject(queen, held, ""))
+    assert (hive.json("inbox"), hive.json("log", held)["harvest"]) == ([], "rejected")
+
+
+@pytest.mark.parametrize(("owner", "step"), [(History, "note_writes"), (History, "update")])
+def test_an_undo_that_landed_is_on_record(hive, owner, step):
+    hive.sh("touch new")
+    crash(hive, owner, step, lambda queen: review.undo(queen, "last"))
+    undo, undone = hive.json("log")
+    assert not (hive.honey / "new").exists()
+    assert (undo["status"], undone["harvest"]) == ("done", "undone")
+    assert [sequel["kind"] for sequel in hive.json("log", undone["id"])["sequels"]] == ["undo"]

@@ -114,24 +114,24 @@ async def undo(queen: Queen, id: str) -> str:
         raise NotFound(
             f"nothing of cycle {row.id} has landed, or it is no longer kept", f"ocomb log {row.id}"
         )
-    summary = f"undo {row.id}"
+    summary = harvests.UNDO + row.id
     receipt = Receipt.begun(queen.history.new_id(), KEEPER, (KEEPER,), summary.encode())
     async with queen.settling(row.id), queen.settling(receipt.id):
         queen.history.begin(receipt, summary)
         try:
-            await queen.history.note_writes(await asyncio.to_thread(queen.honey().undo, row.id, receipt.id))
+            try:
+                await asyncio.to_thread(queen.db.flush)  # A power cut must not leave it without its cycle.
+                landed = await asyncio.to_thread(queen.honey().undo, row.id, receipt.id)
+            except Exception as error:
+                receipt.status, receipt.error = "failed", str(error)
+                await cycle.sign_off(queen, receipt)
+                raise
+            await queen.history.note_writes(landed)
             await harvests.account(queen, receipt)
-            receipt.status = "done"
-            queen.history.add_entry(row.id, queen.audit.append("undo", row.id, by=receipt.id).offset)
-            queen.history.update(row.id, harvest="held" if row.id in queen.inbox else "undone")
-            if row.bee == KEEPER and row.summary.startswith("undo "):
-                with suppress(Refusal):
-                    queen.history.update(queen.history.find(row.summary[5:]).id, harvest="landed")
-        except Exception as error:
-            receipt.status, receipt.error = "failed", str(error)
-            raise
-        finally:
+            await harvests.note_undo(queen, receipt)
             await cycle.sign_off(queen, receipt)
+        finally:
+            queen.history.attended.discard(receipt.id)  # If it has no receipt, recovery gives it one.
     return receipt.id
 
 
