@@ -175,6 +175,18 @@ def test_uncommitted_work_comes_back_though_the_scratch_folders_were_cleaned_awa
     assert repository.snapshot() == before
 
 
+@pytest.mark.parametrize("work", ["rm -r src", "rm -r src; mkdir src"])
+def test_a_folder_that_came_in_after_a_crash_is_not_taken_for_one_that_the_cycle_removed(repository, work):
+    repository.keeper("mkdir photos; echo mine >photos/one")
+    stage = repository.stage()
+    repository.cell(stage, work)
+    stage.release()
+    repository.keeper("mv photos src/")
+    honey = Honey(repository.folder, repository.store)
+    honey.land(honey.landable(honey.reopen(stage.id).harvest()))
+    assert repository.keeper("cat src/photos/one") == "mine\n"
+
+
 def test_a_stage_that_was_half_cleared_up_is_not_taken_for_work(tmp_path):
     for step in range(1, 6):
         yard = Yard(tmp_path / f"{step}/honey", tmp_path / f"{step}/store")

@@ -46,7 +46,7 @@ class Gatherer:
     """`known` holds the paths that the layer had from an earlier harvest, each with what it stands in for.
 
     `indexes` are git's index files, opened at the start. `agreed` paths are no change only because the
-    honey has them so already.
+    honey has them so already. If it is `late`, after a crash, `folders` are today's and not the start's.
     """
 
     def __init__(
@@ -58,9 +58,10 @@ class Gatherer:
         known: Mapping[bytes, Change],
         packer: Packer,
         limit: int,
+        late: bool,
     ) -> None:
         self._site, self._origin, self._folders, self._indexes = site, origin, folders, indexes
-        self._known, self._packer, self._limit = known, packer, limit
+        self._known, self._packer, self._limit, self._late = known, packer, limit, late
         self._names = lru_cache(256)(lambda path: set(folders[path].split() if path in folders else ()))
         self._written = self._displaced = 0
         self._also_in_honey: set[str] = set()
@@ -197,7 +198,8 @@ class Gatherer:
             return None, existed or within(path, self._origin.hidden)
         before = honey.describe(path, now)
         if before.kind == "folder":
-            was = self._folders.get(path)
+            # One that was moved in holds files of any age, which the cell never saw.
+            was = None if self._late and self._is_touched(now) else self._folders.get(path)
             return before, not was or (was.inode, was.mode) != (now.st_ino, before.mode)
         if before.kind == "other" or not self._origin.shows(path):
             return before, True
@@ -214,8 +216,11 @@ class Gatherer:
         now, folder = honey.status(path), honey.status(parent(path))
         if not (existed and now and folder and folder.st_ino == self._folders[parent(path)].inode):
             return before, True
+        return before, self._is_touched(now)
+
+    def _is_touched(self, now: os.stat_result) -> bool:
         rounding = 0 if now.st_ctime_ns % SECOND else 2 * SECOND  # Some file systems count whole seconds.
-        return before, now.st_ctime_ns + rounding >= self._origin.start
+        return now.st_ctime_ns + rounding >= self._origin.start
 
     def _compare_index(self, honey: Tree, path: bytes, mode: int, content: bytes) -> Change | None:
         """Landing merges an index, so `before` is the one from the start, whatever the honey has now."""

@@ -88,7 +88,7 @@ class Honey:
         except (FileNotFoundError, BadSettings):  # It is not synced, so a power cut can leave it empty.
             raise NotFound(f"{id} left no staged work that can be read") from None
         with self._changing("the honey cannot be read"), self._surveyed((), (), Volumes()) as survey:
-            return self._stage(shelf, setup, survey)
+            return self._stage(shelf, setup, survey, late=True)
 
     def sweep(self, id: str) -> None:
         """After a crash: remove the stages of a cycle's checks, and its own if that cannot be reopened."""
@@ -300,9 +300,9 @@ class Honey:
             if not shelf.record.exists() and not shelf.stage.exists():
                 remove_tree(shelf.folder)
 
-    def _stage(self, shelf: Shelf, setup: Setup, survey: Survey) -> Stage:
+    def _stage(self, shelf: Shelf, setup: Setup, survey: Survey, *, late: bool = False) -> Stage:
         base = self._shelf(setup.base) if setup.base else None
-        return Stage(shelf, survey.site, setup, survey.folders, base, self._turns)
+        return Stage(shelf, survey.site, setup, survey.folders, base, self._turns, late)
 
     def _shelf(self, id: str) -> Shelf:
         if not re.fullmatch(r"\w[\w.-]{0,99}", id):

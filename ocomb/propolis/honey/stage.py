@@ -73,8 +73,9 @@ class Stage:
         folders: Mapping[bytes, Listing],
         base: Shelf | None,
         turns: Turns,
+        late: bool,
     ) -> None:
-        self.id = shelf.id
+        self.id, self._late = shelf.id, late
         self.copied = setup.origin.copied is not None
         self._shelf, self._site, self._setup, self._folders, self._base = shelf, site, setup, folders, base
         self._turns, self._stranded, self._size = turns, False, 0
@@ -128,7 +129,9 @@ class Stage:
         origin = self._setup.origin
         while True:
             watch = self._turns.watch()
-            found = Gatherer(self._site, origin, self._folders, self._indexes, known, packer, limit)
+            found = Gatherer(
+                self._site, origin, self._folders, self._indexes, known, packer, limit, self._late
+            )
             changes = found.changes(layer)
             if watch.outwait(Claim(found.agreed)):
                 return changes, found.dropped
