@@ -224,3 +224,20 @@ def test_a_sparse_index_may_be_refreshed_too(repository):
     repository.keeper("git sparse-checkout set --sparse-index nothing")
     repository.land(COMMIT, meanwhile=REFRESH)
     assert repository.keeper(f"{SOUND}; git ls-files --sparse") == "bee\nfirst\na\nb\nsrc/\n"
+
+
+def test_a_tag_that_the_keeper_made_and_packed_is_not_hidden(repository):
+    repository.keeper("git tag old")
+    landed, held = repository.land("rm .git/refs/tags/old"), repository.cycle("git tag new; git tag other")
+    repository.keeper("git tag -am mine old; git tag -am mine new; git pack-refs --all")
+    assert repository.honey.conflicts(held) == [b".git/refs/tags/new"]
+    with pytest.raises(Conflict, match="tags/old"):
+        repository.undo(landed)
+
+
+def test_a_packed_tag_can_be_moved(repository):
+    repository.keeper("git tag v1; git gc -q")
+    moved = repository.land(COMMIT + "; git tag -f v1")
+    repository.undo(repository.undo(moved))
+    repository.undo(repository.land("git tag -d v1"))
+    assert repository.keeper("git log -1 --format=%s v1") == "bee\n"

@@ -51,6 +51,7 @@ def fit(harvest: Harvest) -> Fit:
                 inside = (join(change.path, name) for name in honey.names(change.path))
                 result.strays += (path for path in inside if path not in mentioned)
         result.edited += _still_packed(honey, harvest)
+        result.edited += _hidden_tags(honey, harvest, mentioned)
         result.changes += list(_lost_folders(honey, harvest, result))
     return result
 
@@ -95,6 +96,16 @@ def _still_packed(honey: Tree, harvest: Harvest) -> Iterator[bytes]:
             yield from (join(folder, ref) for ref in refs.intersection(git.packed_refs(file)))
 
 
+def _hidden_tags(honey: Tree, harvest: Harvest, mentioned: set[bytes]) -> Iterator[bytes]:
+    """New tags whose name git has packed since. A branch needs no such care, for its reflog conflicts."""
+    made = {c.path: c.mtime for c in harvest.changes if c.after and not c.before and b"/refs/tags/" in c.path}
+    for folder, tags in git.missing_refs(honey, (c for c in harvest.changes if c.path in made)).items():
+        if (path := folder + b"/packed-refs") not in mentioned and (status := honey.status(path)):
+            with harvest.after.open(path) or BytesIO() as file:
+                packed = [join(folder, tag) for tag in tags.intersection(git.packed_refs(file))]
+            yield from (tag for tag in packed if status.st_mtime_ns >= made[tag])
+
+
 def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change]:
     """A folder that a change needs may be gone. Git removes its own as they empty, so those come back."""
     checked = {change.path for change in harvest.changes if change.makes_folder}
@@ -114,7 +125,9 @@ def _lost_folders(honey: Tree, harvest: Harvest, result: Fit) -> Iterator[Change
 
 def backwards(landed: Harvest) -> Harvest:
     """What undoes a landing."""
-    undo = landed.having(Change(c.path, c.after, c.before) for c in landed.changes if c.before != c.after)
+    undo = landed.having(
+        Change(c.path, c.after, c.before, mtime=c.mtime) for c in landed.changes if c.before != c.after
+    )
     return undo.without(git.lasting_objects(landed.changes))
 
 
