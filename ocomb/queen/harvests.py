@@ -93,7 +93,8 @@ async def retire_base(queen: "Queen", receipt: Receipt) -> None:
         return
     with suppress(NotFound):
         if (await asyncio.to_thread(queen.honey().landed, receipt.id)).changes:
-            return await _supersede(queen, base, receipt.id)
+            await _supersede(queen, base, receipt.id)
+            return
     reasons = (*base.reasons, f"cycle {receipt.id} went on from it, and was cut short")
     queen.inbox.add(replace(base, reasons=reasons, details=base.details | {"resumable_by": ""}))
 
