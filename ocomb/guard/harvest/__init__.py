@@ -2,5 +2,6 @@
 
 from ocomb.guard.harvest.case import Context
 from ocomb.guard.harvest.inspection import CHECKS, Hold, Inspection, fit_to_show, inspect
+from ocomb.guard.harvest.repositories import broken_by
 
-__all__ = ["CHECKS", "Context", "Hold", "Inspection", "fit_to_show", "inspect"]
+__all__ = ["CHECKS", "Context", "Hold", "Inspection", "broken_by", "fit_to_show", "inspect"]

@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
 
+from ocomb.errors import Refusal
+from ocomb.files import remove_tree
 from ocomb.guard.harvest.case import Case, Objections
 from ocomb.guard.harvest.git import config, folders
 from ocomb.guard.harvest.git.folders import REFS, Repository
+from ocomb.guard.harvest.git.history import History
 from ocomb.guard.harvest.links import seen_from
+from ocomb.propolis.honey import Harvest
 from ocomb.propolis.honey.tree import ancestors, join, within
 
 _SETTINGS = r"config|(worktrees/[^/]+/)?config\.worktree"
@@ -60,10 +67,28 @@ def git_objects(case: Case) -> Objections:
             yield "writes git objects that are damaged or forged", forged
         elif history.loses_objects() or history.cuts_history():
             yield "loses git history that the honey had", [repository.folder]
+        elif history.lacks_objects():
+            yield "leaves a repository that would lack objects", [repository.folder]
         elif repository.changed(REFS):
             before, after = history.refs
             if any(name.startswith("refs/replace/") and after[name] != before.get(name) for name in after):
                 yield "replaces a git object with another (`git replace`)", [repository.folder]
+
+
+def broken_by(harvest: Harvest) -> list[bytes]:
+    """The git folders that would lack objects, were `harvest` to land now. It blocks."""
+    broken = []
+    for repository in folders.repositories(harvest):
+        if repository.existed and repository.exists and not repository.misplaced:
+            scratch = Path(mkdtemp(".git", dir=harvest.contents.pack.parent))
+            try:
+                # The keeper may land what git cannot read.
+                with suppress(Refusal):
+                    if History(harvest, repository, scratch, 0).lacks_objects():
+                        broken.append(repository.folder)
+            finally:
+                remove_tree(scratch)
+    return broken
 
 
 def protected_branches(case: Case) -> Objections:

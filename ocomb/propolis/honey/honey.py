@@ -149,6 +149,14 @@ class Honey:
         with self._changing("the honey cannot be read"):
             return self._fit(harvest).conflicts
 
+    def fitted(self, harvest: Harvest) -> Harvest:
+        """As it would land now, with git's index merged."""
+        with self._changing("the honey cannot be read"):
+            return self._fit(harvest).rebased(harvest)
+
+    def undoing(self, id: str) -> Harvest:
+        return backwards(self.landed(id))
+
     def landable(self, harvest: Harvest) -> Harvest:
         """All that does not conflict. A git folder lands whole or not at all."""
         return harvest.without(git.enclosing(path) or path for path in self.conflicts(harvest))
@@ -177,7 +185,7 @@ class Honey:
             source.lock,
             shelf.lock,
             self._changing("nothing was changed, for the undo failed"),
-            self._turn(backwards(self.landed(id))) as (undo, turn),
+            self._turn(self.undoing(id)) as (undo, turn),
         ):
             undo = undoable(undo)
             fitted = fit(undo)

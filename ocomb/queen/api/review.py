@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ocomb.errors import BadInput, Conflict, NotFound, Refusal
+from ocomb.guard.harvest import broken_by
 from ocomb.hive.layout import KEEPER
 from ocomb.propolis.honey import Change, Harvest, patch
 from ocomb.queen import cycle, harvests, waggle
@@ -114,6 +115,8 @@ async def undo(queen: Queen, id: str) -> str:
         raise NotFound(
             f"nothing of cycle {row.id} has landed, or it is no longer kept", f"ocomb log {row.id}"
         )
+    undoing = await asyncio.to_thread(queen.honey().undoing, row.id)
+    await _keep_git_whole(queen, undoing, f"for the files alone: ocomb diff {row.id} | git apply --reverse")
     summary = harvests.UNDO + row.id
     receipt = Receipt.begun(queen.history.new_id(), KEEPER, (KEEPER,), summary.encode())
     async with queen.settling(row.id), queen.settling(receipt.id):
@@ -196,6 +199,7 @@ async def _land_held(queen: Queen, item: Item, held: Harvest, paths: tuple[bytes
             raise NotFound(f"{item.id} does not change {harmless(path)}", f"ocomb diff {item.id}")
     if b"" in paths:
         landable = await asyncio.to_thread(queen.honey().landable, held)
+        landable = landable.without(await _broken_by(queen, landable))
         chosen = landable if landable.changes else held
     else:
         chosen = held.only(paths) if paths else held
@@ -205,6 +209,7 @@ async def _land_held(queen: Queen, item: Item, held: Harvest, paths: tuple[bytes
             f"`ocomb approve {item.id} .` lands the rest; or merge by hand: "
             f"ocomb diff {item.id} | git apply --3way",
         )
+    await _keep_git_whole(queen, chosen, f"`ocomb approve {item.id} .` lands the rest")
     await _sign(queen, "approval", chosen, paths=list(map(os.fsdecode, paths)), despite=item.reasons)
     await harvests.land(queen, chosen)
     rest, _ = await harvests.stored(queen.honey(), item.id)
@@ -215,6 +220,17 @@ async def _land_held(queen: Queen, item: Item, held: Harvest, paths: tuple[bytes
     queen.history.update(item.id, harvest="landed")
     queen.inbox.close(item.id)
     return landed
+
+
+async def _broken_by(queen: Queen, harvest: Harvest) -> list[bytes]:
+    in_git = harvest.having(change for change in harvest.changes if b"/.git/" in b"/%b/" % change.path)
+    honey = queen.honey()
+    return await asyncio.to_thread(lambda: broken_by(honey.fitted(in_git))) if in_git.changes else []
+
+
+async def _keep_git_whole(queen: Queen, harvest: Harvest, hint: str) -> None:
+    if broken := await _broken_by(queen, harvest):
+        raise Conflict(f"nothing was changed, for {listed(broken)} would lack objects that git needs", hint)
 
 
 async def _sign(queen: Queen, kind: str, harvest: Harvest, **fields: object) -> None:

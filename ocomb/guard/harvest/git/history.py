@@ -134,6 +134,25 @@ class History:
         walk = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--indexed-objects")
         return self.before.records(*walk, "--all", "--stdin", about=tips)
 
+    def lacks_objects(self) -> bool:
+        """Whether git would miss an object, and misses none now. The keeper may have pruned since."""
+        repository = self.repository
+        if not (repository.existed and repository.changed(f"{REFS}|.*index|objects/.*")):
+            return False
+        settings = config.load(view := self._harvest.after, repository.path("config"))
+        is_partial = any(key.endswith((".promisor", ".partialclone")) for key in settings)
+        if is_partial or view.kind(repository.path("objects/info/alternates")):
+            return False  # Its objects may be elsewhere.
+        removes = any(change.before for change in repository.changed(f"{_LOOSE}|{_PACKED}").values())
+
+        def is_whole(replica: Replica, known: Iterable[bytes] = ()) -> bool:
+            walk = ("rev-list", "--quiet", "--objects", "--single-worktree", "--indexed-objects", "--all")
+            feed = [b"^%b\n" % tip for tip in known]
+            return replica.accepts(*walk, "--stdin", feed=feed, index=f"{self._work_tree}index")
+
+        tips = () if removes else self.before.records("for-each-ref", "--format=%(objectname)")
+        return not is_whole(self.after, tips) and is_whole(self.before)
+
     def cuts_history(self) -> bool:
         """Whether a commit that the honey had is declared shallow: the next gc would drop its ancestors."""
         if "shallow" not in self.repository.changes or not self.repository.existed:

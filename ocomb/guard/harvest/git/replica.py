@@ -134,9 +134,9 @@ class Replica:
                     raise Unreadable("a repository is too large to be inspected")
                 yield from whole
 
-    def accepts(self, *arguments: str) -> bool:
+    def accepts(self, *arguments: str, feed: Iterable[bytes] = (), index: str = "index") -> bool:
         try:
-            with self.ask(*arguments) as output:
+            with self.ask(*arguments, feed=feed, index=index) as output:
                 output.read()
         except Unreadable:
             return False
