@@ -21,6 +21,7 @@ from ocomb.queen.order import Mission, Order
 from ocomb.queen.queue import Queue, State, Ticket
 from ocomb.queen.receipts import Receipt, Status
 from ocomb.queen.settings import SealedSettings
+from ocomb.queen.state import is_disk_failure
 from ocomb.queen.weather import VEILED
 
 if TYPE_CHECKING:
@@ -73,10 +74,12 @@ class Missions:
             raise BadInput("keeper is the bee behind `ocomb run`, and has no bright", "ocomb bee list")
         queen.settings.require_bee(bee)
         mission = Mission(id=queen.history.new_id(), bee=bee, prompt=self._checked(prompt), **details)
-        ticket = self.queue.add(mission, state)
+        self.queue.require_room()
+        # The queue comes last, for a mission that a full disk refuses must not fly.
         queen.audit.append(
             "mission", mission.id, bee=bee, source=mission.source, instigators=mission.instigators
         )
+        self.queue.save(ticket := Ticket(mission, state))
         queen.events.emit(MissionChanged(mission.id, bee, state))
         return ticket
 
@@ -157,7 +160,7 @@ class Missions:
                     f"its turn comes after {rival}" if rival else "" if room > 0 else "the hive is full"
                 )
                 ahead.setdefault(mission.bee, mission)
-            if not ticket.waiting_for:
+            if not ticket.waiting_for and queen.is_open:
                 room -= 1
                 self._begin(ticket)
         self._set_alarm(min(prospect.until for prospect in prospects.values()))
@@ -222,7 +225,7 @@ class Missions:
         return self._prospect(bee, sealed).obstacle
 
     def _begin(self, ticket: Ticket) -> None:
-        queen, mission = self._queen, ticket.mission
+        queen, mission, earlier = self._queen, ticket.mission, ticket.cycle
         ticket.cycle = queen.history.new_id() if ticket.cycle else mission.id
         order = Order(
             bee=mission.bee,
@@ -238,9 +241,12 @@ class Missions:
         try:
             self.move(ticket, "flying")
             queen.begin(order, ticket.cycle)
-        except Exception:
+        except Exception as error:
             queen.needs_recovery = True  # Or it would stay flying with no cycle, and hold up the others.
-            raise
+            if not is_disk_failure(error):
+                raise
+            # It flies when there is room, so its sender must hear no refusal.
+            ticket.state, ticket.cycle, ticket.waiting_for = "queued", earlier, "the disk is full"
 
     def _prospect(self, bee: str, sealed: SealedSettings) -> _Prospect:
         queen = self._queen

@@ -56,11 +56,9 @@ class Queue:
         tickets = self._select(f"INDEXED BY missions_open WHERE {_OPEN} ORDER BY rowid")
         self.open = {ticket.mission.id: ticket for ticket in tickets}
 
-    def add(self, mission: Mission, state: State) -> Ticket:
+    def require_room(self) -> None:
         if len(self.open) >= MOST_OPEN:
             raise BadInput(f"{MOST_OPEN:,} missions are waiting already", "ocomb queen missions")
-        self.save(ticket := Ticket(mission, state))
-        return ticket
 
     def save(self, ticket: Ticket) -> None:
         """On disk when this returns: an accepted mission is not lost, nor a begun one begun again."""

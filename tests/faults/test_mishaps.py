@@ -1,9 +1,11 @@
 """A full disk, a bus that restarts, and a clock that jumps."""
 
+import os
 import shutil
+import sqlite3
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,34 @@ def test_a_disk_that_fills_during_a_cycle_loses_nothing(small_disk, new_hive, ro
     for item in hive.json("inbox"):
         hive.ocomb("approve", item["id"], check=False)
     assert len(list(hive.honey.glob("new/*"))) == 40
+    hive.ocomb("propolis", "verify")
+
+
+@pytest.mark.parametrize("full", ["log", "database"])
+def test_a_mission_that_a_full_disk_refused_never_flies(small_disk, new_hive, full):
+    hive = new_hive(make_project(small_disk / "project"), env={"OCOMB_HOME": str(small_disk / "hives")})
+    hive.add_shell_bee("mia")
+    if full == "log":
+        for _ in range(10):
+            hive.sh("true")
+        # After a checkpoint, SQLite writes over the room that it already has.
+        with closing(sqlite3.connect(Layout(hive.root).state)) as db:
+            db.execute("PRAGMA wal_checkpoint(RESTART)")
+    hive.ocomb("queen", "pause" if full == "log" else "resume")
+    fill(0)
+    accepted, ballast = [], small_disk / "ballast"
+    for number in map(str, range(15)):
+        if not hive.ocomb("queen", "assign", "mia", f"echo {number} >> ~/told", check=False).returncode:
+            accepted.append(number)
+        if full == "database":
+            os.truncate(ballast, ballast.stat().st_size - 4096)
+    assert len(accepted) < 15
+
+    ballast.unlink()
+    hive.ocomb("queen", "resume")
+    hive.assign("mia", "echo last >> ~/told")
+    hive.settle()
+    assert (hive.root / ".home/mia/told").read_text().split() == [*accepted, "last"]
     hive.ocomb("propolis", "verify")
 
 

@@ -1,6 +1,7 @@
-"""A crash between two steps that belong together."""
+"""A crash or a full disk between two steps that belong together."""
 
 import asyncio
+import errno
 import os
 import signal
 
@@ -9,7 +10,7 @@ import pytest
 from ocomb.hive.layout import Layout
 from ocomb.propolis.honey import Honey
 from ocomb.queen import harvests
-from ocomb.queen.api import review
+from ocomb.queen.api import flights, review
 from ocomb.queen.history import History
 from ocomb.queen.queen import Queen
 
@@ -83,3 +84,23 @@ def test_an_undo_that_landed_is_on_record(hive, owner, step):
     assert not (hive.honey / "new").exists()
     assert (undo["status"], undone["harvest"]) == ("done", "undone")
     assert [sequel["kind"] for sequel in hive.json("log", undone["id"])["sequels"]] == ["undo"]
+
+
+async def test_a_mission_that_finds_the_disk_full_is_followed_through_its_wait(hive, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    hive.add_shell_bee("mia")
+    hive.ocomb("awake", "stop")
+    queen = Queen(Layout(hive.root), None)
+    await queen.unlocked()
+    with monkeypatch.context() as patch:
+        patch.setattr(History, "begin", full)
+        ticket = queen.missions.accept("mia", "true", source="ask")
+        queen.missions.dispatch()
+    waiting = asyncio.create_task(flights.wait(queen, ticket.mission.id))
+    await asyncio.sleep(0)
+    await queen.unlocked()
+    await queen.heartbeat.beat()
+    assert (await waiting).status == "done"
+    await queen.close()
