@@ -6,8 +6,10 @@ import os
 import signal
 
 import pytest
+from msgspec.structs import replace
 
 from ocomb.hive.layout import Layout
+from ocomb.propolis.anchor import Anchor, LogMark
 from ocomb.propolis.honey import Honey
 from ocomb.queen import harvests
 from ocomb.queen.api import flights, review
@@ -104,3 +106,23 @@ async def test_a_mission_that_finds_the_disk_full_is_followed_through_its_wait(h
     await queen.heartbeat.beat()
     assert (await waiting).status == "done"
     await queen.close()
+
+
+def test_a_cycle_that_landed_early_can_be_read_after_a_power_cut(hive):
+    async def land_early(queen):
+        ticket = queen.missions.accept("mia", "touch early; sleep 600", source="assign")
+        queen.missions.dispatch()
+        while not (hive.honey / "early").exists():
+            await asyncio.sleep(0.05)
+            if queen.flights[ticket.cycle].cell:
+                await review.land(queen, "")
+        await queen.close()
+
+    hive.add_shell_bee("mia")
+    crash(hive, Queen, "close", land_early)
+    anchor = Anchor(Layout(hive.root))
+    mark = anchor.read(LogMark)
+    os.truncate(hive.root / ".propolis/audit.jsonl", mark.synced.end)
+    anchor.write(replace(mark, boot="an earlier one"))
+    assert hive.receipt()["harvest"] == "landed"
+    hive.ocomb("propolis", "verify")

@@ -96,7 +96,9 @@ async def land(queen: Queen, id: str) -> str:
         after = await _landed_so_far(queen, flight.id)
     if not (landed := [change for change in after if change not in before]):
         return f"cycle {flight.id} has nothing new to land"
-    queen.history.add_entry(flight.id, queen.audit.append("landing", flight.id, changes=len(landed)).offset)
+    # Durable, or after a power cut the index would point at another entry.
+    entry = await asyncio.to_thread(queen.audit.append, "landing", flight.id, True, changes=len(landed))
+    queen.history.add_entry(flight.id, entry.offset)
     return f"landed {count(len(project_files(landed)), 'file')} of cycle {flight.id}, which flies on"
 
 
