@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ocomb.errors import BrokenSeal, NotFound
+from ocomb.errors import BrokenSeal, NotFound, Refusal, Unavailable
 from ocomb.propolis.audit import Entry
 from ocomb.queen import cycle, harvests
 from ocomb.queen.receipts import Receipt
+from ocomb.queen.state import is_disk_failure
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
@@ -59,7 +60,16 @@ async def _hold_work(queen: "Queen", receipt: Receipt) -> None:
     await asyncio.to_thread(honey.sweep, receipt.id)
     with suppress(NotFound):
         stage = await asyncio.to_thread(honey.reopen, receipt.id)
-        await harvests.salvage(queen, receipt, stage, REASON)
+        try:
+            await harvests.salvage(queen, receipt, stage, REASON)
+        except Refusal as refusal:
+            if not is_disk_failure(refusal):
+                raise
+            # It may be this very work that fills the disk, and until it is held it cannot be rejected.
+            raise Unavailable(
+                f"the disk is full, or failing: {refusal.message}",
+                f"make room for a copy of that work; or to give it up, remove {stage.folder}",
+            ) from None
         await asyncio.to_thread(stage.close)
     if receipt.harvest == "none":
         await harvests.account(queen, receipt, [REASON])

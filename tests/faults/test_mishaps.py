@@ -84,6 +84,18 @@ def test_a_mission_that_a_full_disk_refused_never_flies(small_disk, new_hive, fu
     hive.ocomb("propolis", "verify")
 
 
+def test_work_that_itself_fills_the_disk_can_be_given_up(small_disk, new_hive):
+    hive = new_hive(make_project(small_disk / "project"), env={"OCOMB_HOME": str(small_disk / "hives")})
+    most = shutil.disk_usage(small_disk).free * 2 // 3
+    hive.sh(f"head -c {most} /dev/urandom > large", check=False)
+    refused = hive.sh("true", check=False)
+    (stage,) = (hive.root / ".propolis/harvests").glob("*/stage")
+    assert f"remove {stage}" in refused.stderr
+    subprocess.run(["rm", "-rf", stage])
+    hive.sh("touch afterwards")
+    assert [cycle["status"] for cycle in hive.json("log")] == ["done", "interrupted"]
+
+
 async def test_a_clock_that_jumps_gives_neither_a_burst_nor_silence(hive):
     hive.ocomb("bee", "add", "mia", "--bright", "command", "--command", "true", "--schedule", "0 * * * *")
     hive.ocomb("awake", "stop")

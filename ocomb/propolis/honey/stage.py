@@ -75,7 +75,7 @@ class Stage:
         turns: Turns,
         late: bool,
     ) -> None:
-        self.id, self._late = shelf.id, late
+        self.id, self.folder, self._late = shelf.id, shelf.stage, late
         self.copied = setup.origin.copied is not None
         self._shelf, self._site, self._setup, self._folders, self._base = shelf, site, setup, folders, base
         self._turns, self._stranded, self._size = turns, False, 0
