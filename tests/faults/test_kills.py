@@ -22,12 +22,13 @@ pytestmark = [pytest.mark.alone, pytest.mark.timeout(1800)]
 
 BEES = ("ada", "mia", "zoe")
 FILES = 30
+NAMES = " ".join(map(str, range(1, FILES + 1)))  # Not by `seq`, whose death the shell would ignore.
 KILLS = int(os.environ.get("KILLS", 100))
 # The folder appears whole in the cell, so only a landing could leave a part of it. HOME records each run.
 MISSION = """
 echo {key} >> ~/began
 mkdir -p {bee}/draft-{key}
-for n in $(seq {files}); do echo {key} > {bee}/draft-{key}/$n; done
+for n in {files}; do echo {key} > {bee}/draft-{key}/$n; done
 curl -s --max-time 2 http://localhost:{port}/ || true
 mv {bee}/draft-{key} {bee}/{key}
 echo {key} >> {bee}/ledger
@@ -83,7 +84,7 @@ def test_nothing_is_lost_doubled_or_left_half_done(hive):
             for _ in range(10 - len(client.call("Missions", False))):
                 asked, bee = asked + 1, chance.choice([*BEES, *BEES, "eve"])
                 more = "touch eve/.envrc" if bee == "eve" else ""
-                mission = MISSION.format(key=asked, bee=bee, files=FILES, port=site.server_port, more=more)
+                mission = MISSION.format(key=asked, bee=bee, files=NAMES, port=site.server_port, more=more)
                 accepted[client.call("Assign", mission, {"bee": bee})["id"]] = (bee, str(asked))
         time.sleep(chance.uniform(0, 0.4))
         kind = chance.choice(list(victims))
