@@ -77,12 +77,18 @@ def test_other_bees_fly_and_the_daemon_answers_during_a_large_landing(hive):
     hive.add_shell_bee("small", "--write", "small")
     client, waits = Hive(Layout(hive.root)), []
     large = hive.assign("big", "mkdir big; cd big; seq 150000 | xargs touch")
+    beside = 0
+
+    def is_landing():
+        return any((hive.root / ".propolis/harvests").glob(f".*ing-{large}"))
+
     while client.call("Cycle", large)["receipt"]["status"] == "flying":
-        began = time.monotonic()
+        began, was_landing = time.monotonic(), is_landing()
         assert fly(client, "small", "date +%N > small")["status"] == "done"
         waits.append(time.monotonic() - began)
-    print(f"{len(waits)} small cycles, the slowest in {max(waits):.1f} s")
-    assert (hive.receipt(large)["file_count"], len(waits) > 5) == (150_000, True)
+        beside += was_landing and is_landing()
+    print(f"{len(waits)} small cycles, {beside} within the landing, the slowest in {max(waits):.1f} s")
+    assert (hive.receipt(large)["file_count"], beside > 5) == (150_000, True)
     shown = subprocess.check_output(["systemctl", "--user", "show", "-pNRestarts", hive.unit], text=True)
     assert shown == "NRestarts=0\n"
 

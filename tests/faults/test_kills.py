@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from hives import until
+from hives import git, until
 
 from ocomb.cli.client import Hive
 from ocomb.errors import Refusal
@@ -35,6 +35,7 @@ echo {key} >> {bee}/ledger
 {more}
 echo {key} >> ~/finished
 """
+MORE = {"eve": "touch eve/.envrc", "mia": "git add mia/{key}; git commit -qm {key}"}
 
 
 class Site(BaseHTTPRequestHandler):
@@ -62,6 +63,11 @@ def cell_pids(hive):
     return pids
 
 
+def processes():
+    """The login has a namespace of its own, so these are all its."""
+    return {int(path.name) for path in Path("/proc").glob("[0-9]*")}
+
+
 def lines(path):
     return path.read_text().split() if path.exists() else []
 
@@ -69,6 +75,7 @@ def lines(path):
 def test_nothing_is_lost_doubled_or_left_half_done(hive):
     site, chance = ThreadingHTTPServer(("127.0.0.1", 0), Site), random.Random(9)
     threading.Thread(target=site.serve_forever, daemon=True).start()
+    earlier = processes()
     for bee in BEES:
         hive.add_shell_bee(bee, "--write", bee, "--net", f"localhost:{site.server_port}")
     hive.add_shell_bee("eve", "--write", "eve")
@@ -83,7 +90,7 @@ def test_nothing_is_lost_doubled_or_left_half_done(hive):
         with suppress(Refusal):
             for _ in range(10 - len(client.call("Missions", False))):
                 asked, bee = asked + 1, chance.choice([*BEES, *BEES, "eve"])
-                more = "touch eve/.envrc" if bee == "eve" else ""
+                more = MORE.get(bee, "").format(key=asked)
                 mission = MISSION.format(key=asked, bee=bee, files=NAMES, port=site.server_port, more=more)
                 accepted[client.call("Assign", mission, {"bee": bee})["id"]] = (bee, str(asked))
         time.sleep(chance.uniform(0, 0.4))
@@ -116,6 +123,11 @@ def test_nothing_is_lost_doubled_or_left_half_done(hive):
         if key not in lines(hive.root / ".home" / bee / "began"):
             assert client.call("Cycle", mission)["receipt"]["error"], f"{mission} vanished without a word"
 
+    git(hive.honey, "fsck", "--strict")
+    committed = git(hive.honey, "log", "--format=%s", "main..").split()
+    assert committed and len(committed) == len(set(committed))
+    assert all((hive.honey / "mia" / key).is_dir() for key in committed)
+
     log = (hive.root / ".propolis/audit.jsonl").read_text()
     receipts = Counter(part[:8] for part in log.split('"kind":"receipt","cycle":"')[1:])
     assert set(receipts.values()) == {1} and set(accepted) <= set(receipts)
@@ -123,4 +135,5 @@ def test_nothing_is_lost_doubled_or_left_half_done(hive):
     assert {path.name for path in hive.honey.iterdir()} <= {".git", "README.md", "src", *BEES}
     assert list((hive.root / ".propolis/harvests").glob("*/stage")) == []
     hive.ocomb("awake", "stop")
-    until(lambda: not cell_pids(hive) and hive.name not in systemctl("list-units", "--all", "--type=scope"))
+    until(lambda: hive.name not in systemctl("list-units", "--all", "--type=scope"))
+    until(lambda: processes() <= {*earlier, *main_pid("ocomb-egress.service")})
