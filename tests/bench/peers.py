@@ -166,6 +166,18 @@ def cpu_seconds(*pids):
     return sum(int(stat.split()[0]) for stat in stats) / 1e9
 
 
+def cpu_during(pid, *works):
+    """The seconds that `pid` spends in its own code, and in the kernel."""
+
+    def ticks():
+        return [int(each) for each in Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]]
+
+    before = ticks()
+    for work in works:
+        work()
+    return [(now - then) / os.sysconf("SC_CLK_TCK") for now, then in zip(ticks(), before, strict=True)]
+
+
 def tunnels(stack):
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     if not (server := os.fork()):
@@ -183,6 +195,7 @@ def tunnels(stack):
             "ocomb": ocomb(hive, "run", "--net", f"localhost:{port}", "--", *argv),
             "codex": command("codex", "sandbox", "-P", "proxied", "--", *argv, cwd=hive.honey),
             "squid": command(*argv, cwd=hive.honey, env={"http_proxy": "http://127.0.0.1:3128"}),
+            "no proxy": command(*argv, "direct", cwd=hive.honey),
         }
 
     for kind, title, target in (("bulk", "Tunnel throughput, MiB/s", 2), ("many", "New tunnels a second", 4)):
@@ -191,21 +204,17 @@ def tunnels(stack):
         )
         report(title, figures, "codex", target)
 
-    def cpu_for_a_gib(name, pid):
-        def ticks():
-            return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+    egress = subprocess.check_output(["systemctl", "--user", "show", "--value", "-pMainPID", "ocomb-egress"])
+    proxies = {"ocomb": int(egress), "squid": squid.pid}
 
-        before = ticks()
-        clients("bulk")[name]()
-        return (ticks() - before) / os.sysconf("SC_CLK_TCK") / 2
+    def cpu_for_a_gib(name):
+        return lambda: sum(cpu_during(proxies[name], clients("bulk")[name])) / 2
 
-    egress = int(
-        subprocess.check_output(["systemctl", "--user", "show", "--value", "-pMainPID", "ocomb-egress"])
-    )
-    figures = interleaved(
-        5, ocomb=lambda: cpu_for_a_gib("ocomb", egress), squid=lambda: cpu_for_a_gib("squid", squid.pid)
-    )
+    figures = interleaved(5, **{name: cpu_for_a_gib(name) for name in proxies})
     report("Proxy CPU for each GiB, s", figures, "squid", 0.5)
+    for name, pid in proxies.items():
+        own, kernel = (each / 15_000 * 1e6 for each in cpu_during(pid, *[clients("many")[name]] * 10))
+        print(f"Proxy CPU for each tunnel, {name}: {own:.0f} µs in its own code, {kernel:.0f} in the kernel")
 
 
 def memory(pid):
