@@ -6,11 +6,9 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from tempfile import mkdtemp
 
 from msgspec import Struct
 
-from ocomb.files import remove_tree
 from ocomb.guard.harvest import links
 from ocomb.guard.harvest.git import folders
 from ocomb.guard.harvest.git.folders import Repository
@@ -114,9 +112,8 @@ class Case(ExitStack):
 
     def _history(self, repository: Repository) -> History:
         if repository.folder not in self._histories:
-            # Beside the harvest, and not in /tmp, which may be memory: packs are copied there.
-            scratch = Path(mkdtemp(".git", dir=self.harvest.contents.pack.parent))
-            self.callback(remove_tree, scratch)
             most = in_bytes(self.context.contract.limits.disk)
-            self._histories[repository.folder] = History(self.harvest, repository, scratch, most)
+            self._histories[repository.folder] = self.enter_context(
+                History.opened(self.harvest, repository, most)
+            )
         return self._histories[repository.folder]

@@ -3,11 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
-from tempfile import mkdtemp
 
 from ocomb.errors import Refusal
-from ocomb.files import remove_tree
 from ocomb.guard.harvest.case import Case, Objections
 from ocomb.guard.harvest.git import config, folders
 from ocomb.guard.harvest.git.folders import REFS, Repository
@@ -80,14 +77,10 @@ def broken_by(harvest: Harvest) -> list[bytes]:
     broken = []
     for repository in folders.repositories(harvest):
         if repository.existed and repository.exists and not repository.misplaced:
-            scratch = Path(mkdtemp(".git", dir=harvest.contents.pack.parent))
-            try:
-                # The keeper may land what git cannot read.
-                with suppress(Refusal):
-                    if History(harvest, repository, scratch, 0).lacks_objects():
-                        broken.append(repository.folder)
-            finally:
-                remove_tree(scratch)
+            # The keeper may land what git cannot read.
+            with History.opened(harvest, repository, 0) as history, suppress(Refusal):
+                if history.lacks_objects():
+                    broken.append(repository.folder)
     return broken
 
 

@@ -11,11 +11,14 @@ import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import mkdtemp
+from typing import NamedTuple, Self
 
+from ocomb.files import remove_tree
 from ocomb.guard.harvest.git import config
 from ocomb.guard.harvest.git.folders import OBJECT_ID, REFS, Repository
 from ocomb.guard.harvest.git.replica import Replica, Unreadable
@@ -47,6 +50,16 @@ class History:
         own = harvest.site.git_folder if repository.folder == b".git" else repository.folder
         self._work_tree = (own + b"/")[len(repository.folder) :].lstrip(b"/").decode(errors="surrogateescape")
         self._head = f"{self._work_tree}HEAD".encode(errors="surrogateescape")
+
+    @classmethod
+    @contextmanager
+    def opened(cls, harvest: Harvest, repository: Repository, most: int) -> Iterator[Self]:
+        # Beside the harvest, and not in /tmp, which may be memory: packs are copied there.
+        scratch = Path(mkdtemp(".git", dir=harvest.contents.pack.parent))
+        try:
+            yield cls(harvest, repository, scratch, most)
+        finally:
+            remove_tree(scratch)
 
     @cached_property
     def _config(self) -> config.Config:
@@ -121,8 +134,12 @@ class History:
             if written and not self.after.accepts("-c", setting, command, "verify"):
                 yield from written
 
+    @cached_property
+    def _displaces_objects(self) -> bool:
+        return any(change.before for change in self.repository.changed(f"{_LOOSE}|{_PACKED}").values())
+
     def loses_objects(self) -> bool:
-        if not any(change.before for change in self.repository.changed(f"{_LOOSE}|{_PACKED}").values()):
+        if not self._displaces_objects:
             return False
         gone = self.after.lacks(self._ids_in_changed_files(self._harvest.before))
         return bool(gone) and not gone.isdisjoint(self._needed())
@@ -143,14 +160,15 @@ class History:
         is_partial = any(key.endswith((".promisor", ".partialclone")) for key in settings)
         if is_partial or view.kind(repository.path("objects/info/alternates")):
             return False  # Its objects may be elsewhere.
-        removes = any(change.before for change in repository.changed(f"{_LOOSE}|{_PACKED}").values())
 
         def is_whole(replica: Replica, known: Iterable[bytes] = ()) -> bool:
             walk = ("rev-list", "--quiet", "--objects", "--single-worktree", "--indexed-objects", "--all")
             feed = [b"^%b\n" % tip for tip in known]
             return replica.accepts(*walk, "--stdin", feed=feed, index=f"{self._work_tree}index")
 
-        tips = () if removes else self.before.records("for-each-ref", "--format=%(objectname)")
+        tips = (
+            () if self._displaces_objects else self.before.records("for-each-ref", "--format=%(objectname)")
+        )
         return not is_whole(self.after, tips) and is_whole(self.before)
 
     def cuts_history(self) -> bool:
