@@ -26,6 +26,11 @@ def descriptors(pid):
     return os.stat(f"/proc/{pid}/fd").st_size
 
 
+def assert_flat(use):
+    print(use)
+    assert use[-1][0] - use[0][0] < 8 * MIB and 0 < use[-1][1] < use[0][1] + 8
+
+
 def scopes(hive):
     argv = ["systemctl", "--user", "list-units", "--all", "--plain", "--no-legend", f"ocomb-{hive.name}-*"]
     return subprocess.check_output(argv, text=True).splitlines()
@@ -39,14 +44,18 @@ def fly(client, bee, message):
 
 def test_fifty_cycles_at_once(hive):
     hive.sh("true")
-    running = [hive.start(f"echo {number} > file-{number}") for number in range(50)]
-    assert len(hive.json("cell", "list")) == 50
-    for each in running:
-        each.stdin.write("\n")
-        each.stdin.close()
-    assert [each.wait() for each in running] == [0] * 50
-    assert (len(list(hive.honey.glob("file-*"))), hive.json("inbox")) == (50, [])
-    until(lambda: len(scopes(hive)) <= 1)
+    pid, use = hive.pid(), []
+    for wave in range(4):
+        running = [hive.start(f"echo {number} > file-{wave}-{number}") for number in range(50)]
+        assert len(hive.json("cell", "list")) == 50
+        for each in running:
+            each.stdin.write("\n")
+            each.stdin.close()
+        assert [each.wait() for each in running] == [0] * 50
+        assert (len(list(hive.honey.glob(f"file-{wave}-*"))), hive.json("inbox")) == (50, [])
+        until(lambda: len(scopes(hive)) <= 1)
+        use.append((memory(pid), descriptors(pid)))
+    assert_flat(use)
 
 
 def test_cycles_in_a_row_leave_nothing_behind(hive):
@@ -58,8 +67,7 @@ def test_cycles_in_a_row_leave_nothing_behind(hive):
         assert fly(client, "mia", message)["status"] == "done"
         if number % (IN_A_ROW // 5) == 0:
             use.append((memory(pid), descriptors(pid)))
-    print(use)
-    assert use[-1][0] - use[0][0] < 8 * MIB and 0 < use[-1][1] < use[0][1] + 8
+    assert_flat(use)
     until(lambda: len(scopes(hive)) <= 1)
     harvests = hive.root / ".propolis/harvests"
     until(lambda: size_of(harvests) < 2 * MIB, 120)
