@@ -20,6 +20,7 @@ from ocomb.queen.order import Mission
 from ocomb.queen.queen import Queen
 from ocomb.queen.queue import Ticket
 from ocomb.queen.receipts import Receipt
+from ocomb.queen.transcripts import Mind
 from ocomb.queen.warden import KEPT_DAYS
 
 DAY = 86400
@@ -57,6 +58,7 @@ def age(hive, cycles, days, ending=0):
             for ago in range(cycles, 0, -1):
                 chronicler.add_cycle(time.time() - (ending + days * ago / cycles) * DAY)
         queen.db.commit()
+        await queen.memory.transcripts.index(Mind(BUSIEST, public=False))
         queen.audit.append("asleep")  # The anchor catches up.
         for _ in range(cycles // 500):
             queen.seals.quarantine.keep("bees/bee-1.md", "was changed since it was sealed", os.urandom(99))

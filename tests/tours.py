@@ -214,7 +214,7 @@ METHODS = [
     [("AuditTail", 100)],
     [("Check", "bee-1", "shell:ls", "")],
     [("Memory", "bee-0"), ("MemoryPin", "bee-0", "absent"), ("MemoryForget", "bee-0", "absent")],
-    [("MemorySearch", "bee-0", "absent")],
+    *([("MemorySearch", "bee-0", words)] for words in ("absent", "zq", "the past that the", "e")),
     [("Run", [b"true"], {}, null, null, null, lifeline)],
     [
         *(("Ask", "bee-0", "date +%N > file", {}), ("Wait", result()), ("Follow", "last"), ("Cycle", "last")),

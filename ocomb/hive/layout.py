@@ -68,6 +68,7 @@ class Layout:
         self.homes = root / ".home"
         self.propolis = root / ".propolis"
         self.state = self.propolis / "state.sqlite"
+        self.concordances = self.propolis / "concordances"
         self.harvests = self.propolis / "harvests"
         self.daemon_lock = self.propolis / "daemon.lock"
         self.daemon_log = self.propolis / "daemon.log"

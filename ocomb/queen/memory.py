@@ -1,10 +1,8 @@
-"""Keep each bee's recollection, signed, and its whole history. What it did in public is kept apart."""
+"""Keep each bee's recollection, signed. What it did in public is kept apart."""
 
-import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ocomb import horizon
@@ -13,34 +11,17 @@ from ocomb.errors import BrokenSeal, Refusal
 from ocomb.horizon import Recollection
 from ocomb.queen import asides
 from ocomb.queen.flight import Flight
+from ocomb.queen.transcripts import Mind, Transcripts
 
 if TYPE_CHECKING:
     from ocomb.queen.queen import Queen
 
 SUMMARIES_A_CYCLE = 8
-MOST_FOUND = 100
 _PURPOSE = "memory"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS recollections (mind TEXT PRIMARY KEY, body BLOB, signature BLOB);
-CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, mind TEXT, cycle TEXT, time REAL, text TEXT);
-CREATE INDEX IF NOT EXISTS messages_by_mind ON messages (mind);
 CREATE TABLE IF NOT EXISTS notices (bee TEXT, text TEXT);
 """
-_HAVING = "mind = ? AND instr(casefold(text), casefold(?))"
-
-
-class Mind(NamedTuple):
-    bee: str
-    public: bool
-
-    def __str__(self) -> str:
-        return f"{self.bee}.public" if self.public else self.bee
-
-
-class Said(Struct, frozen=True):
-    cycle: str
-    time: float
-    text: str
 
 
 class Memory:
@@ -48,8 +29,7 @@ class Memory:
         self._queen = queen
         self._db = queen.db
         self._db.executescript(_TABLES)
-        # SQLite's own `lower` knows only ASCII.
-        self._db.create_function("casefold", 1, str.casefold, deterministic=True)
+        self.transcripts = Transcripts(queen.db, queen.layout.concordances, queen.tasks)
 
     def recall(self, mind: Mind) -> Recollection:
         """An altered recollection goes to quarantine, and its bee stays home."""
@@ -95,8 +75,7 @@ class Memory:
         past, said = self.recall(mind), [f"{speaker}: {mask(text)}" for speaker, text in turns if text]
         if flight.order.resumption and said[0] in past.messages[-2:]:
             del said[0]
-        rows = [(str(mind), flight.id, time.time(), text) for text in said]
-        self._db.executemany("INSERT INTO messages (mind, cycle, time, text) VALUES (?, ?, ?, ?)", rows)
+        self.transcripts.add(mind, flight.id, said)
         past = horizon.with_messages(past, said, flight.settings.horizon)
         self.keep(mind, replace(past, bright=contract.bright, session=outcome.session))
         if not flight.receipt.error:
@@ -107,19 +86,12 @@ class Memory:
         """Put words of the keeper's before the bee's next prompt."""
         self._db.execute("INSERT INTO notices VALUES (?, ?)", (bee, self._queen.vault.mask(notice)))
 
-    def search(self, mind: Mind, words: str) -> list[Said]:
-        """The newest first."""
-        query = (
-            f"SELECT cycle, time, text FROM messages WHERE {_HAVING} ORDER BY number DESC LIMIT {MOST_FOUND}"
-        )
-        return [Said(*row) for row in self._db.execute(query, (str(mind), words))]
-
-    def forget(self, mind: Mind, words: str = "") -> int:
+    async def forget(self, mind: Mind, words: str = "") -> int:
         """Forget what has `words`, or with none everything. Returns how many messages went."""
         self.keep(mind, horizon.without(self.recall(mind), words) if words else Recollection())
         if not words:
             self._db.execute("DELETE FROM notices WHERE bee = ?", (mind.bee,))
-        return self._db.execute(f"DELETE FROM messages WHERE {_HAVING}", (str(mind), words)).rowcount
+        return await self.transcripts.forget(mind, words)
 
     async def _compact(self, flight: Flight, mind: Mind) -> None:
         settings = flight.settings.horizon

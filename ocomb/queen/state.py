@@ -20,6 +20,13 @@ class Database(sqlite3.Connection):
         with open(f"{self.path}-wal", "rb") as log:
             os.fdatasync(log)
 
+    def snapshot(self) -> "Database":
+        """A connection for the calling thread, which sees nothing that is written after its first read."""
+        db = sqlite3.connect(self.path, isolation_level=None, factory=Database)
+        db.path = self.path
+        db.execute("BEGIN")
+        return db
+
 
 def is_disk_failure(error: BaseException | None) -> bool:
     if isinstance(error, OSError):

@@ -1,6 +1,7 @@
 """A method's work, counted rather than timed, grows neither with history nor with the square of the bees."""
 
 import asyncio
+import sqlite3
 from collections import Counter
 from contextlib import asynccontextmanager, closing
 
@@ -45,18 +46,18 @@ def test_every_command_and_method_is_in_a_tour():
 
 
 @pytest.mark.slow
-def test_only_a_search_of_a_whole_memory_asks_more_of_the_database_as_history_grows(
-    new_hive, tmp_path, monkeypatch
-):
+def test_no_method_asks_more_of_a_database_as_history_grows(new_hive, tmp_path, monkeypatch):
+    connect = sqlite3.connect
+
     async def instructions(cycles):
         counted, doing = Counter(), "the start, and a heartbeat"
 
-        def counting(path):
-            db = open_state(path)
+        def counting(*arguments, **options):
+            db = connect(*arguments, **options)
             db.set_progress_handler(lambda: counted.update([doing]), 1)
             return db
 
-        monkeypatch.setattr(queen_module, "open_state", counting)
+        monkeypatch.setattr(sqlite3, "connect", counting)
         async with served(hives[cycles]) as take:
             for step in (step for tour in tours.METHODS for step in tour):
                 doing = "preparing" if callable(step) else tours.name(step)
@@ -71,8 +72,7 @@ def test_only_a_search_of_a_whole_memory_asks_more_of_the_database_as_history_gr
         with closing(open_state(Layout(hive.root).state)) as db:
             db.execute("UPDATE missions SET sent = 0")  # What is rare takes the longest to find.
     short, long = (asyncio.run(instructions(cycles)) for cycles in hives)
-    grown = {doing for doing in long if long[doing] > short[doing] + SLACK}
-    assert grown == {"MemorySearch bee-0 absent", "MemoryForget bee-0 absent"}
+    assert {doing: (short[doing], work) for doing, work in long.items() if work > short[doing] + SLACK} == {}
 
 
 async def test_a_pass_over_the_bees_reads_no_file_once_for_each_and_misses_no_edit(hive, monkeypatch):

@@ -1,8 +1,10 @@
+import os
+import signal
 import sqlite3
 from contextlib import closing
 
 import pytest
-from hives import KEY
+from hives import KEY, until
 from scripted import Failure, shell
 
 
@@ -42,6 +44,20 @@ def test_words_are_found_and_forgotten_in_any_letter_case_of_any_script(hive, mo
         assert len(hive.json("bee", "memory", "mia", "--search", words)) == 1
     hive.ocomb("bee", "memory", "mia", "--forget", "ZÜRICH")
     assert hive.json("bee", "memory", "mia", "--search", "Zürich") == []
+
+
+def test_a_long_memory_is_indexed_across_a_crash_and_goes_with_its_bee(hive):
+    hive.add_shell_bee("ada")
+    index = hive.root / ".propolis/concordances/ada.sqlite"
+    hive.ask("ada", "seq -f 'line %g.' 70000")
+    until(index.exists)
+    os.kill(hive.pid(), signal.SIGKILL)
+    hive.ocomb("awake", "restart")
+    hive.ask("ada", "echo later")
+    for words, found in (("LINE 5.", 1), ("line 69999.", 1), ("line 70001.", 0), ("later", 2)):
+        assert len(hive.json("bee", "memory", "ada", "--search", words)) == found
+    hive.ocomb("bee", "remove", "ada", "--yes")
+    assert list(index.parent.iterdir()) == []
 
 
 def test_the_horizon_is_summarised_by_a_model_with_no_tools(hive, model):

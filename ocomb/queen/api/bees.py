@@ -19,9 +19,9 @@ from ocomb.queen.api.memory import weight_warnings
 from ocomb.queen.events import BeeChanged
 from ocomb.queen.flighthole import provider_of, rights_of
 from ocomb.queen.heartbeat import unattended_warnings
-from ocomb.queen.memory import Mind
 from ocomb.queen.queen import Queen
 from ocomb.queen.settings import SealedSettings, edited
+from ocomb.queen.transcripts import Mind
 
 _NEW_BEE = "# See ocomb(5). To change it: `ocomb bee edit {}`.\nversion = 1\n"
 
@@ -126,7 +126,7 @@ async def bee_remove(queen: Queen, name: str) -> None:
         await asyncio.to_thread(queen.seals.remove, path)
     for public in (False, True):
         await asyncio.to_thread(remove_tree, layout.home(name, public=public))
-        queen.memory.forget(Mind(name, public))
+        await queen.memory.forget(Mind(name, public))
     _announce(queen, name)
 
 

@@ -7,8 +7,8 @@ from ocomb import horizon
 from ocomb.errors import BadInput
 from ocomb.hive.badges import is_public
 from ocomb.queen.api import operation
-from ocomb.queen.memory import Mind, Said
 from ocomb.queen.queen import Queen
+from ocomb.queen.transcripts import Mind, Said
 
 CHARACTERS_A_TOKEN = 4
 HEAVY_INSTRUCTIONS = 5000
@@ -58,7 +58,7 @@ async def memory(queen: Queen, bee: str) -> Context:
 @operation("Queen1")
 async def memory_search(queen: Queen, bee: str, words: str) -> list[Said]:
     """Up to 100 messages of the bee's whole history that have `words`, the newest first."""
-    return queen.memory.search(_mind(queen, bee), words)
+    return await queen.memory.transcripts.search(_mind(queen, bee), words)
 
 
 @operation("Queen1")
@@ -80,7 +80,7 @@ async def memory_forget(queen: Queen, bee: str, words: str) -> int:
     The result is how many messages went. What the bright has put in its own HOME stays.
     """
     await queen.unlocked(widening=True)
-    forgotten = queen.memory.forget(_mind(queen, bee), words)
+    forgotten = await queen.memory.forget(_mind(queen, bee), words)
     queen.audit.append("forget", bee=bee, messages=forgotten)
     return forgotten
 
