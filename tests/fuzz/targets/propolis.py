@@ -1,4 +1,4 @@
-"""What is signed, and the records of an archive."""
+"""What is signed, and an archive's envelope and records."""
 
 import io
 import os
@@ -11,12 +11,12 @@ from unittest.mock import patch
 import msgspec
 from fuzz.target import target
 
-from ocomb.errors import BadInput, BrokenSeal
+from ocomb.errors import BadInput, BrokenSeal, Locked
 from ocomb.files import remove_tree
 from ocomb.hive.layout import Layout
-from ocomb.propolis import entries, packing
+from ocomb.propolis import entries, envelope, packing
 from ocomb.propolis.anchor import Head
-from ocomb.propolis.keysources import KeyFile
+from ocomb.propolis.keysources import KeyFile, Passphrase
 from ocomb.propolis.packing import Data, File, Folder, Leave, Link, Whiteout
 from ocomb.propolis.seals import Seals
 from ocomb.propolis.signatures import HiveKey, PublicKey, digest
@@ -90,6 +90,25 @@ def audit_log(data):
         if not entries.examine_export(Path(export.name), KEY.public).faults:
             lines = [line.strip() + b"\n" for line in data.removeprefix(b"\xef\xbb\xbf").splitlines()]
             assert [line for line in lines if line.strip()] in (LOG, *([line] for line in LOG))
+
+
+@target("0 0 ", "3 1 x", "30 1 x", "61 4 \0\0\0\1", "82 4 \0\0\0\0", "82 26 ", "108 999 ", "999 0 more")
+def archive_envelope(edit):
+    """Where, how many bytes go, and what comes. Argon2 would leave the fuzzer a few tries a second."""
+    try:
+        *numbers, new = edit.split(b" ", 2)
+        start, length = map(int, numbers)
+    except ValueError:
+        return
+    messages, heard = [b"first", b"", b"last"], []
+    with patch.object(Passphrase, "key", lambda source, _: source.salt * 2):
+        envelope.write(file := io.BytesIO(), "a long passphrase", messages)
+        changed = (old := file.getvalue())[:start] + new + old[start:][length:]
+        try:
+            heard.extend(envelope.read(io.BytesIO(changed), "a long passphrase"))
+            assert (changed, heard) == (old, messages)
+        except (BadInput, BrokenSeal, Locked):
+            assert changed != old and heard == messages[: len(heard)]
 
 
 def archived(*records):
