@@ -227,7 +227,7 @@
       <arg name="result" type="as" direction="out"/>
     </method>
     <!-- MemorySearch:
-         Up to 100 messages of the bee's whole history that have `words`, the newest first.
+         The bee's messages that have `words`, the newest first: up to 100, and up to 30 MiB.
          Keys of `result`: cycle (s), time (d), text (s).
     -->
     <method name="MemorySearch">

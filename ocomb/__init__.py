@@ -1,3 +1,3 @@
 """Leave AI agents working unattended: sandboxed cycles, inspected work, signed receipts."""
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"

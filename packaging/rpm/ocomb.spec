@@ -10,7 +10,7 @@
 %global __script_requires cat %{_builddir}/ocomb.requires
 
 Name:           ocomb
-Version:        0.2.0
+Version:        0.2.1
 Release:        1%{?dist}
 Summary:        Leave AI agents working unattended
 License:        Apache-2.0
@@ -59,6 +59,9 @@ packaging/stage %{buildroot} >borrowed
 /usr/share/zsh/*/_ocomb
 
 %changelog
+* Wed Jan 06 2027 The ocomb maintainers - 0.2.1-1
+- See CHANGELOG.md
+
 * Mon Jan 04 2027 The ocomb maintainers - 0.2.0-1
 - See CHANGELOG.md
 

@@ -57,7 +57,7 @@ async def memory(queen: Queen, bee: str) -> Context:
 
 @operation("Queen1")
 async def memory_search(queen: Queen, bee: str, words: str) -> list[Said]:
-    """Up to 100 messages of the bee's whole history that have `words`, the newest first."""
+    """The bee's messages that have `words`, the newest first: up to 100, and up to 30 MiB."""
     return await queen.memory.transcripts.search(_mind(queen, bee), words)
 
 
