@@ -1,6 +1,8 @@
 """The one way to start a process: with a built environment, and no descriptor that was not named."""
 
+import os
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -9,6 +11,12 @@ from ocomb.errors import Unavailable
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 PLAIN_ENVIRONMENT: Mapping[str, str] = {"PATH": SYSTEM_PATH, "LC_ALL": "C.UTF-8"}
+
+
+def python_environment() -> Mapping[str, str]:
+    """In it, `python -SP` imports the same ocomb and libraries as we do."""
+    search = [*filter(os.path.isabs, sys.path), str(Path(__file__).parents[1])]
+    return {**PLAIN_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(search)}
 
 
 def start(

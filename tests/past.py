@@ -15,12 +15,12 @@ from ocomb.gateway import Tokens
 from ocomb.hive.layout import Layout
 from ocomb.propolis import entries
 from ocomb.propolis.signatures import digest
+from ocomb.queen.binder import rebind
 from ocomb.queen.budgets import Budgets, priced
 from ocomb.queen.order import Mission
 from ocomb.queen.queen import Queen
 from ocomb.queen.queue import Ticket
 from ocomb.queen.receipts import Receipt
-from ocomb.queen.transcripts import Mind
 from ocomb.queen.warden import KEPT_DAYS
 
 DAY = 86400
@@ -58,7 +58,7 @@ def age(hive, cycles, days, ending=0):
             for ago in range(cycles, 0, -1):
                 chronicler.add_cycle(time.time() - (ending + days * ago / cycles) * DAY)
         queen.db.commit()
-        await queen.memory.transcripts.index(Mind(BUSIEST, public=False))
+        rebind(queen.db, queen.layout.concordances / BUSIEST, BUSIEST)
         queen.audit.append("asleep")  # The anchor catches up.
         for _ in range(cycles // 500):
             queen.seals.quarantine.keep("bees/bee-1.md", "was changed since it was sealed", os.urandom(99))

@@ -41,7 +41,7 @@ def export_hive(vault: Vault, file: BinaryIO, passphrase: str) -> None:
     with holding(layout.daemon_lock, busy=awake):
         head = AuditLog(layout, vault).append("hive-export", durable=True).head
         manifest = _Manifest(layout.name, portable, head, Anchor(layout).read(SealsMark) or SealsMark(0))
-        records = packing.pack(layout.root, leave_out=[vault.path, layout.daemon_log])
+        records = packing.pack(layout.root, leave_out=[vault.path, layout.daemon_log, layout.concordances])
         envelope.write(file, passphrase, map(msgspec.msgpack.encode, chain([manifest], records)))
 
 

@@ -1,89 +1,124 @@
-"""An index of one mind's messages, which names the few that may hold some words.
+"""The index of one mind's messages. Each volume is a suffix array of some that follow one another.
 
-It keeps hashes of short runs of bytes, so it knows any part of a word, in any script. It is made from the
-messages alone, and can be thrown away at any time.
+Unlike an index of words or trigrams, that finds any part of a word, in any script, and is not slowed by many
+messages that almost match. A volume never changes, and any of them can be thrown away at any time.
 """
 
+import heapq
+import mmap
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from itertools import groupby
+import struct
+import sys
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
-from zlib import crc32
 
-VERSION = 1
-# SQLite's own trigrams find nothing shorter, and too many messages have all those of a common phrase.
-_RUNS = (1, 2, 3, 4, 8)
-_HASH_MASK = (1 << 22) - 1
-PIECE = 2048
-# Pieces overlap by as many bytes of the words as are looked up.
-OVERLAP = 256
-_MOST_PROBES = 32
-_TABLES = f"""
-CREATE TABLE IF NOT EXISTS pieces (id INTEGER PRIMARY KEY, message INTEGER, time REAL, end INTEGER);
-CREATE VIRTUAL TABLE IF NOT EXISTS runs USING fts5 (hashes, content='', columnsize=0, detail=none);
-PRAGMA user_version = {VERSION};
-"""
+# Less is soon read, and waits for more.
+SMALLEST = 64 << 10
+# Suffixes are in order for so many bytes. Longer words are looked up by their rarest part.
+DEPTH = 256
+SORTED_AT_ONCE = 1 << 16
+# What it costs to read one message, or to sort one place, as the bytes that could be searched in that time.
+_OVERHEAD = 200
+# UTF-8 never has it, so no match runs from one message into the next.
+_END = b"\xff"
+_FORMAT = b"volume 1"
+_TRAILER = struct.Struct("QQ8s")
 
 
-class Place(NamedTuple):
-    """A point within a message. Its time tells it from another that had its number."""
+class Message(NamedTuple):
+    """Its time tells it from a forgotten one that had its number."""
 
-    message: int = 0
-    time: float = 0
-    end: int = 0
+    number: int
+    time: float
+    cycle: str
+    text: str
 
-
-def pieces(messages: Iterable[tuple[int, float, str]], after: Place) -> Iterator[tuple[Place, bytes]]:
-    """Cut messages short, so that a long one is neither slow to add nor a candidate for all words."""
-    for number, time, text in messages:
-        folded = text.casefold().encode()
-        for start in range(after.end if number == after.message else 0, len(folded), PIECE):
-            yield Place(number, time, start + PIECE), folded[start : start + PIECE + OVERLAP]
+    @property
+    def weight(self) -> int:
+        return _OVERHEAD + len(self.text.encode())
 
 
-class Concordance:
+def read_messages(
+    db: sqlite3.Connection, mind: str, first: int = 0, last: int = sys.maxsize
+) -> Iterator[Message]:
+    """The newest first."""
+    query = "SELECT number, time, cycle, text FROM messages WHERE mind = ? AND number BETWEEN ? AND ?"
+    return map(Message._make, db.execute(f"{query} ORDER BY number DESC", (mind, first, last)))
+
+
+def bind(messages: Sequence[Message]) -> bytes:
+    """The content of a volume."""
+    texts = [message.text.casefold().encode() + _END for message in messages]
+    starts, text = array("Q", accumulate(map(len, texts[:-1]), initial=0)), b"".join(texts)
+    numbers, times = array("q", (it.number for it in messages)), array("d", (it.time for it in messages))
+    trailer = _TRAILER.pack(len(messages), len(text), _FORMAT)
+    return b"".join((text, _sorted_suffixes(text), starts, numbers, times, trailer))
+
+
+def _sorted_suffixes(text: bytes) -> "array[int]":
+    def suffix(at: int) -> bytes:
+        return text[at : at + DEPTH]
+
+    places = range(len(text))
+    runs = (places[start : start + SORTED_AT_ONCE] for start in places[::SORTED_AT_ONCE])
+    return array("I", heapq.merge(*(array("I", sorted(run, key=suffix)) for run in runs), key=suffix))
+
+
+class Volume:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        with open(path, "rb") as file:
+            self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        count, length, format = _TRAILER.unpack(self._text[-_TRAILER.size :])
+        edges = list(accumulate((length, 4 * length, 8 * count, 8 * count, 8 * count)))
+        if format != _FORMAT or edges[-1] + _TRAILER.size != len(self._text):
+            raise ValueError(f"{path} is not a volume")
+        suffixes, starts, numbers, times = (memoryview(self._text)[a:b] for a, b in pairwise(edges))
+        self._suffixes, self._starts = suffixes.cast("I"), starts.cast("Q")
+        self.path, self.numbers, self.times = path, numbers.cast("q"), times.cast("d")
 
-    def reach(self) -> Place:
-        """How far the messages have been added."""
-        if not self._path.exists():
-            return Place()
-        with closing(sqlite3.connect(self._path)) as db:
-            if db.execute("PRAGMA user_version").fetchone() != (VERSION,):
-                return Place()
-            query = "SELECT message, time, end FROM pieces ORDER BY id DESC LIMIT 1"
-            return Place(*db.execute(query).fetchone() or ())
-
-    def add(self, batch: Iterable[tuple[Place, bytes]]) -> None:
-        self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        with closing(sqlite3.connect(self._path)) as db, db:
-            db.executescript(f"BEGIN; {_TABLES}")
-            for place, piece in batch:
-                id = db.execute("INSERT INTO pieces VALUES (NULL, ?, ?, ?)", place).lastrowid
-                runs = {piece[at : at + size] for size in _RUNS for at in range(len(piece) - size + 1)}
-                db.execute("INSERT INTO runs (rowid, hashes) VALUES (?, ?)", (id, _hashes(runs)))
+    def holds(self, message: Message) -> bool:
+        at = bisect_right(self.numbers, message.number) - 1
+        return (self.numbers[at], self.times[at]) == (message.number, message.time)
 
     def candidates(self, words: str) -> Iterator[int]:
         """The numbers of messages, the newest first."""
-        head = words.casefold().encode()[:OVERLAP]
-        size = max(size for size in _RUNS if size <= len(head))
-        starts = range(len(head) - size, -1, -1)[:: 1 + (len(head) - 1) // _MOST_PROBES]
-        probes = _hashes(head[at : at + size] for at in starts)
-        query = (
-            "SELECT message FROM runs CROSS JOIN pieces ON id = runs.rowid"
-            " WHERE runs MATCH ? ORDER BY runs.rowid DESC"
-        )
-        with closing(sqlite3.connect(self._path)) as db:
-            for (message,), _ in groupby(db.execute(query, (probes,))):
-                yield message
+        wanted = words.casefold().encode()
+        parts = (wanted[max(0, end - DEPTH) : max(end, DEPTH)] for end in range(len(wanted), 0, -DEPTH))
+        part, places = min(((part, self._places(part)) for part in parts), key=lambda each: len(each[1]))
+        end = len(self._suffixes)
+        # The newest of many places are sooner found in the text than by sorting them all.
+        floor = max(0, end - _OVERHEAD * len(places))
+        while (at := self._text.rfind(part, floor, end)) >= 0:
+            number, end = self._message_at(at)
+            yield number
+        for at in sorted(places, reverse=True) if floor else ():
+            if at < end:
+                number, end = self._message_at(at)
+                yield number
 
-    def discard(self) -> None:
-        for suffix in ("", "-journal"):
-            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+    def _places(self, part: bytes) -> Sequence[int]:
+        def head(at: int) -> bytes:
+            return self._text[at : at + len(part)]
+
+        first = bisect_left(self._suffixes, part, key=head)
+        return self._suffixes[first : bisect_right(self._suffixes, part, first, key=head)]
+
+    def _message_at(self, place: int) -> tuple[int, int]:
+        """Its number, and where it starts."""
+        at = bisect_right(self._starts, place) - 1
+        return self.numbers[at], min(place, self._starts[at])
 
 
-def _hashes(runs: Iterable[bytes]) -> str:
-    return " ".join(f"{crc32(run) & _HASH_MASK:x}" for run in runs)
+def volumes(folder: Path) -> list[Volume]:
+    """Those that can be read, the newest first."""
+    found = []
+    with suppress(OSError):
+        for path in folder.glob("[0-9]*"):
+            with suppress(OSError, ValueError, struct.error):
+                found.append(Volume(path))
+    return sorted(found, key=lambda volume: -volume.numbers[0])

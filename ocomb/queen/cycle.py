@@ -49,7 +49,8 @@ async def live(queen: "Queen", flight: Flight) -> None:
 
 async def _fly_or_explain(queen: "Queen", flight: Flight) -> str:
     try:
-        flight.clearance = flighthole.clear(flight.id, flight.order, queen.settings, queen.vault)
+        async with queen.settling(flight.order.bee):
+            flight.clearance = flighthole.clear(flight.id, flight.order, queen.settings, queen.vault)
         queen.warden.questions.admit(flight)
         return await _work(queen, flight)
     except Exception as error:

@@ -86,12 +86,12 @@ class Memory:
         """Put words of the keeper's before the bee's next prompt."""
         self._db.execute("INSERT INTO notices VALUES (?, ?)", (bee, self._queen.vault.mask(notice)))
 
-    async def forget(self, mind: Mind, words: str = "") -> int:
+    def forget(self, mind: Mind, words: str = "") -> int:
         """Forget what has `words`, or with none everything. Returns how many messages went."""
         self.keep(mind, horizon.without(self.recall(mind), words) if words else Recollection())
         if not words:
             self._db.execute("DELETE FROM notices WHERE bee = ?", (mind.bee,))
-        return await self.transcripts.forget(mind, words)
+        return self.transcripts.forget(mind, words)
 
     async def _compact(self, flight: Flight, mind: Mind) -> None:
         settings = flight.settings.horizon

@@ -20,13 +20,6 @@ class Database(sqlite3.Connection):
         with open(f"{self.path}-wal", "rb") as log:
             os.fdatasync(log)
 
-    def snapshot(self) -> "Database":
-        """A connection for the calling thread, which sees nothing that is written after its first read."""
-        db = sqlite3.connect(self.path, isolation_level=None, factory=Database)
-        db.path = self.path
-        db.execute("BEGIN")
-        return db
-
 
 def is_disk_failure(error: BaseException | None) -> bool:
     if isinstance(error, OSError):
@@ -34,6 +27,13 @@ def is_disk_failure(error: BaseException | None) -> bool:
     if isinstance(error, sqlite3.OperationalError):
         return error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN"))
     return bool(error and is_disk_failure(error.__cause__))
+
+
+def read_state(path: Path) -> Database:
+    """For another process than the daemon."""
+    db = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, factory=Database)
+    db.path = path
+    return db
 
 
 def open_state(path: Path) -> Database:

@@ -1,11 +1,16 @@
 import os
 import signal
 import sqlite3
-from contextlib import closing
+import subprocess
+from contextlib import closing, suppress
 
 import pytest
 from hives import KEY, until
 from scripted import Failure, shell
+
+from ocomb.cli.client import Hive as Client
+from ocomb.errors import Refusal
+from ocomb.hive.layout import Layout
 
 
 @pytest.fixture
@@ -48,16 +53,43 @@ def test_words_are_found_and_forgotten_in_any_letter_case_of_any_script(hive, mo
 
 def test_a_long_memory_is_indexed_across_a_crash_and_goes_with_its_bee(hive):
     hive.add_shell_bee("ada")
-    index = hive.root / ".propolis/concordances/ada.sqlite"
+    index = hive.root / ".propolis/concordances/ada"
     hive.ask("ada", "seq -f 'line %g.' 70000")
-    until(index.exists)
     os.kill(hive.pid(), signal.SIGKILL)
     hive.ocomb("awake", "restart")
     hive.ask("ada", "echo later")
+    until((index / "1").exists)
     for words, found in (("LINE 5.", 1), ("line 69999.", 1), ("line 70001.", 0), ("later", 2)):
         assert len(hive.json("bee", "memory", "ada", "--search", words)) == found
     hive.ocomb("bee", "remove", "ada", "--yes")
     assert list(index.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGKILL])
+def test_a_removal_that_is_cut_short_leaves_nothing_to_the_next_bee_of_that_name(hive, blow):
+    hive.add_shell_bee("ada")
+    hive.ask("ada", "cd; seq 20000 | xargs touch; echo private")
+    home, daemon = hive.root / ".home/ada", hive.pid()
+    untouched = home.stat().st_mtime_ns
+    with subprocess.Popen(["ocomb", "bee", "remove", "ada", "--yes"], env=hive.env):
+        until(lambda: not home.exists() or home.stat().st_mtime_ns != untouched)
+        os.kill(daemon, blow)
+    hive.ocomb("awake", "restart")
+    hive.ocomb("bee", "remove", "ada", "--yes", check=False)
+    hive.add_shell_bee("ada")
+    assert (hive.json("bee", "memory", "ada", "--search", "private"), home.exists()) == ([], False)
+
+
+def test_a_bee_that_is_being_removed_does_not_fly(hive):
+    hive.add_shell_bee("ada")
+    hive.ask("ada", "cd; seq 20000 | xargs touch")
+    home, client = hive.root / ".home/ada", Client(Layout(hive.root))
+    untouched = home.stat().st_mtime_ns
+    with subprocess.Popen(["ocomb", "bee", "remove", "ada", "--yes"], env=hive.env):
+        until(lambda: not home.exists() or home.stat().st_mtime_ns != untouched)
+        with suppress(Refusal):
+            client.call("Wait", client.call("Ask", "ada", "touch flown", {}))
+    assert ((hive.honey / "flown").exists(), home.exists()) == (False, False)
 
 
 def test_the_horizon_is_summarised_by_a_model_with_no_tools(hive, model):

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ocomb.files import NEARLY_FULL
 from ocomb.hive.contract import in_bytes
 from ocomb.propolis.cell.nurse import children
 from ocomb.propolis.mounts import Bind, Mount, Overlay
-
-NEARLY_FULL = 1 << 30
 
 
 def descendants(pid: int) -> list[int]:

@@ -1,16 +1,13 @@
 """The daemon's end of the line to the usher and to each nurse. nurse.py has the protocol."""
 
 import asyncio
-import os
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import ocomb
 from ocomb import processes
 from ocomb.errors import Unavailable
 from ocomb.propolis.cell import nurse
@@ -71,12 +68,11 @@ class Usher:
 
 
 def _start() -> tuple[socket.socket, subprocess.Popen[bytes]]:
-    search = os.pathsep.join([*filter(os.path.isabs, sys.path), str(Path(ocomb.__file__).parents[1])])
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         return ours, processes.start(
             [sys.executable, "-SPc", f"from {nurse.__name__} import usher; usher()"],
-            env={**processes.PLAIN_ENVIRONMENT, "PYTHONPATH": search},
+            env=processes.python_environment(),
             stdio=(theirs.fileno(), subprocess.DEVNULL, None),
             detach=True,
         )

@@ -119,14 +119,17 @@ async def bee_remove(queen: Queen, name: str) -> None:
         raise NotFound(f"there is no bee {name}", "ocomb bee list")
     if cycle := next((each.id for each in queen.flights.values() if each.order.bee == name), None):
         raise Conflict(f"{name} is flying", f"ocomb cell stop {cycle}")
-    for ticket in queen.missions.queue.tickets("queued"):
-        if ticket.mission.bee == name:
-            await queen.missions.cancel(ticket)
-    for path in (layout.bee_settings(name), layout.beacons(name), layout.bees / f"{name}.py"):
-        await asyncio.to_thread(queen.seals.remove, path)
-    for public in (False, True):
-        await asyncio.to_thread(remove_tree, layout.home(name, public=public))
-        await queen.memory.forget(Mind(name, public))
+    async with queen.settling(name):
+        for ticket in queen.missions.queue.tickets("queued"):
+            if ticket.mission.bee == name and ticket.cycle not in queen.flights:
+                await queen.missions.cancel(ticket)
+        # The name is freed last, so that a crash leaves nothing for the next bee that takes it.
+        for public in (False, True):
+            await asyncio.to_thread(remove_tree, layout.home(name, public=public))
+            queen.memory.forget(Mind(name, public))
+        await asyncio.to_thread(queen.db.flush)
+        for path in (layout.bee_settings(name), layout.beacons(name), layout.bees / f"{name}.py"):
+            await asyncio.to_thread(queen.seals.remove, path)
     _announce(queen, name)
 
 

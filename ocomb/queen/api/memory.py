@@ -58,7 +58,7 @@ async def memory(queen: Queen, bee: str) -> Context:
 @operation("Queen1")
 async def memory_search(queen: Queen, bee: str, words: str) -> list[Said]:
     """The bee's messages that have `words`, the newest first: up to 100, and up to 30 MiB."""
-    return await queen.memory.transcripts.search(_mind(queen, bee), words)
+    return queen.memory.transcripts.search(_mind(queen, bee), words)
 
 
 @operation("Queen1")
@@ -80,7 +80,7 @@ async def memory_forget(queen: Queen, bee: str, words: str) -> int:
     The result is how many messages went. What the bright has put in its own HOME stays.
     """
     await queen.unlocked(widening=True)
-    forgotten = await queen.memory.forget(_mind(queen, bee), words)
+    forgotten = queen.memory.forget(_mind(queen, bee), words)
     queen.audit.append("forget", bee=bee, messages=forgotten)
     return forgotten
 
