@@ -227,6 +227,7 @@ def test_a_hive_moves_with_its_secrets_history_homes_and_held_work(hive, elsewhe
     hive.sh("echo remembered > ~/note; ln -s note ~/link; echo landed > new")
     landed = hive.receipt()["id"]
     hive.sh("rm README.md; echo held > .envrc", check=False)
+    (hive.root / ".propolis/concordances/mia").mkdir(parents=True)
     archive = tmp_path / "hive.archive"
     refused(hive, "hive", "export", archive, input="short", code=2)
     hive.ocomb("hive", "export", archive, input=PASSPHRASE)
@@ -238,6 +239,7 @@ def test_a_hive_moves_with_its_secrets_history_homes_and_held_work(hive, elsewhe
     refused(elsewhere, *arguments, input="wrong horse", code=77)
     assert "intact" in elsewhere.ocomb(*arguments, input=PASSPHRASE).stdout
     assert elsewhere.json("propolis", "vault", "list") == ["key"]
+    assert not (elsewhere.root / ".propolis/concordances").exists()
     assert elsewhere.receipt(landed)["files"][0]["path"] == "new"
     assert elsewhere.sh("cat ~/link").stdout == "remembered\n"
     [held] = elsewhere.json("inbox")
