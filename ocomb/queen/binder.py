@@ -4,12 +4,11 @@ Makes a mind's concordance fit its messages. That takes much time and memory, so
 """
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ocomb.files import NEARLY_FULL, remove_tree, write_file
+from ocomb.files import remove_tree, write_file
 from ocomb.queen.concordance import SMALLEST, bind, read_messages, volumes
 from ocomb.queen.state import Database, read_state
 
@@ -34,10 +33,8 @@ def rebind(db: Database, folder: Path, mind: str) -> None:
     bound = {each.path: list(zip(each.numbers, each.times, strict=True)) for each in volumes(folder)}
     for part in divide(weights):
         first, last = stamps[part.start][0], stamps[part.stop - 1][0]
-        if bound.get(path := folder / str(first)) != stamps[part]:
-            if shutil.disk_usage(db.path).free < NEARLY_FULL + 5 * sum(weights[part]):
-                break
-            if not (contents := list(read_messages(db, mind, first, last))[::-1]):
+        if bound.get(path := folder / f"{first}-{last}") != stamps[part]:
+            if not (db.has_room() and (contents := list(read_messages(db, mind, first, last))[::-1])):
                 continue
             db.flush()  # Or a power cut could bring back forgotten messages that the volume leaves out.
             write_file(path, bind(contents))
@@ -48,4 +45,8 @@ def rebind(db: Database, folder: Path, mind: str) -> None:
 
 if __name__ == "__main__":
     os.nice(19)
-    rebind(read_state(Path(sys.argv[1])), Path(sys.argv[2]), sys.argv[3])
+    try:
+        Path("/proc/self/oom_score_adj").write_text("1000")
+        rebind(read_state(Path(sys.argv[1])), Path(sys.argv[2]), sys.argv[3])
+    except OSError as error:
+        sys.exit(f"the messages of {sys.argv[3]} are not indexed: {error}")

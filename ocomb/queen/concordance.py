@@ -20,8 +20,8 @@ from typing import NamedTuple
 # Less is soon read, and waits for more.
 SMALLEST = 64 << 10
 # Suffixes are in order for so many bytes. Longer words are looked up by their rarest part.
-DEPTH = 256
-SORTED_AT_ONCE = 1 << 16
+DEPTH = 4096
+SORTED_AT_ONCE = 1 << 13
 # What it costs to read one message, or to sort one place, as the bytes that could be searched in that time.
 _OVERHEAD = 200
 # UTF-8 never has it, so no match runs from one message into the next.
@@ -121,4 +121,4 @@ def volumes(folder: Path) -> list[Volume]:
         for path in folder.glob("[0-9]*"):
             with suppress(OSError, ValueError, struct.error):
                 found.append(Volume(path))
-    return sorted(found, key=lambda volume: -volume.numbers[0])
+    return sorted(found, key=lambda volume: -volume.numbers[-1])

@@ -2,10 +2,12 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
 from ocomb.errors import BadSettings
+from ocomb.files import NEARLY_FULL
 
 VERSION = 1
 
@@ -19,6 +21,10 @@ class Database(sqlite3.Connection):
         """Any thread may call it. SQLite has no lock on this file, which closing it would drop."""
         with open(f"{self.path}-wal", "rb") as log:
             os.fdatasync(log)
+
+    def has_room(self) -> bool:
+        """Whether its disk can spare some for what is not needed."""
+        return shutil.disk_usage(self.path).free >= NEARLY_FULL
 
 
 def is_disk_failure(error: BaseException | None) -> bool:

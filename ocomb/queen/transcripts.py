@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ class Transcripts:
     def __init__(self, db: Database, concordances: Path, tasks: Tasks) -> None:
         self._db, self._concordances, self._tasks = db, concordances, tasks
         self._outdated: set[Mind] = set()
+        self._checked: set[Mind] = set()
         self.binding: asyncio.Task[None] | None = None
         db.executescript(_TABLES)
 
@@ -109,16 +111,19 @@ class Transcripts:
                     yield message, volume
                     break
                 yield message, None
-            last = volume.numbers[0] - 1
+            last = min(last, volume.numbers[0] - 1)
         yield from ((message, None) for message in read_messages(self._db, str(mind), last=last))
 
     def _rebind_if_behind(self, mind: Mind) -> None:
         unbound = accumulate(message.weight for message, volume in self._walk(mind) if not volume)
-        if any(weight >= SMALLEST for weight in unbound):
+        is_behind = any(weight >= SMALLEST for weight in unbound) and self._db.has_room()
+        # The last daemon may have stopped before forgotten words were out of the index.
+        if is_behind or (mind not in self._checked and os.path.isdir(self._concordances / str(mind))):
             self._rebind(mind)
 
     def _rebind(self, mind: Mind) -> None:
         self._outdated.add(mind)
+        self._checked.add(mind)
         if not self.binding or self.binding.done():
             self.binding = self._tasks.start(self._run_binders())
 

@@ -20,8 +20,8 @@ def hive(hive, model):
     return hive
 
 
-def zones(hive):
-    return {zone["name"]: zone["text"] for zone in hive.json("bee", "memory", "mia")["zones"]}
+def zones(hive, bee="mia"):
+    return {zone["name"]: zone["text"] for zone in hive.json("bee", "memory", bee)["zones"]}
 
 
 def test_memory_outlasts_a_change_of_bright_and_can_be_searched_pinned_and_forgotten(hive, model):
@@ -58,7 +58,7 @@ def test_a_long_memory_is_indexed_across_a_crash_and_goes_with_its_bee(hive):
     os.kill(hive.pid(), signal.SIGKILL)
     hive.ocomb("awake", "restart")
     hive.ask("ada", "echo later")
-    until((index / "1").exists)
+    until(lambda: list(index.glob("1-*")))
     for words, found in (("LINE 5.", 1), ("line 69999.", 1), ("line 70001.", 0), ("later", 2)):
         assert len(hive.json("bee", "memory", "ada", "--search", words)) == found
     hive.ocomb("bee", "remove", "ada", "--yes")
@@ -80,16 +80,20 @@ def test_a_removal_that_is_cut_short_leaves_nothing_to_the_next_bee_of_that_name
     assert (hive.json("bee", "memory", "ada", "--search", "private"), home.exists()) == ([], False)
 
 
-def test_a_bee_that_is_being_removed_does_not_fly(hive):
+@pytest.mark.parametrize("call", [("Ask", "ada", "touch flown", {}), ("MemoryPin", "ada", "old")])
+def test_a_bee_that_is_being_removed_does_not_fly_or_learn(hive, call):
     hive.add_shell_bee("ada")
-    hive.ask("ada", "cd; seq 20000 | xargs touch")
-    home, client = hive.root / ".home/ada", Client(Layout(hive.root))
+    home, client = hive.root / ".home/ada.public", Client(Layout(hive.root))
+    home.mkdir(parents=True)
+    subprocess.run("seq 20000 | xargs touch", shell=True, cwd=home, check=True)
     untouched = home.stat().st_mtime_ns
     with subprocess.Popen(["ocomb", "bee", "remove", "ada", "--yes"], env=hive.env):
         until(lambda: not home.exists() or home.stat().st_mtime_ns != untouched)
         with suppress(Refusal):
-            client.call("Wait", client.call("Ask", "ada", "touch flown", {}))
-    assert ((hive.honey / "flown").exists(), home.exists()) == (False, False)
+            client.call(*call)
+    hive.settle()
+    hive.add_shell_bee("ada")
+    assert ((hive.honey / "flown").exists(), zones(hive, "ada")["pins"]) == (False, "")
 
 
 def test_the_horizon_is_summarised_by_a_model_with_no_tools(hive, model):

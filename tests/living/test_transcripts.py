@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ocomb.files import remove_tree
+from ocomb.files import remove_tree, write_file
 from ocomb.queen import binder, concordance, transcripts
 from ocomb.queen.state import open_state
 from ocomb.queen.tasks import Tasks
@@ -131,12 +131,21 @@ async def test_a_search_reads_no_message_that_almost_has_the_words(store, reads,
     assert len(reads) < 150
 
 
+async def test_long_words_are_looked_up_whole(store, reads):
+    def report(first, second):
+        return f"the database is {first}. {'Nothing else is new. ' * 40}The queue is {second}."
+
+    await store.say([report("up", "down"), report("down", "up")] * 300)
+    reads.clear()
+    assert (store.find(report("down", "down")), len(reads) < 150) == ([], True)
+
+
 async def test_words_are_found_anywhere_in_a_long_message(store):
     long = " ".join(chatter(30_000))
     await store.say([long, "later"])
     assert store.files()
     for end in (14, concordance.SORTED_AT_ONCE + 3, len(long)):
-        for length in (14, 300, 5000):
+        for length in (14, 300, 9000):
             assert store.find(long[max(end - length, 0) : end]) == [long]
     assert store.find("line 29999.later") == []
 
@@ -158,7 +167,7 @@ def written(change):
 )
 async def test_an_index_that_cannot_be_used_is_made_anew(store, reads, harm):
     await store.say(chatter(1000))
-    harm(store.index / "1")
+    harm(next(store.index.glob("1-*")))
     reads.clear()
     assert (store.find("line 7."), len(reads) >= 1000) == (["line 7."], True)
     await store.settle()
@@ -191,20 +200,48 @@ async def test_forgotten_words_leave_the_index_which_serves_meanwhile(store, rea
         return [path for path in store.index.glob("*") if b"a secret" in path.read_bytes()]
 
     await store.say([*chatter(1300), "a secret " * 9000])
-    oldest = store.files()["1"]
+    oldest = {name: inode for name, inode in store.files().items() if name.startswith("1-")}
     assert (len(holders()), store.transcripts.forget(MIA, "secret")) == (1, 1)
     reads.clear()
     assert (store.find("line 7."), len(reads) < UNBOUND) == (["line 7."], True)
     await store.settle()
-    assert (holders(), store.files()) == ([], {"1": oldest})
+    assert (holders(), store.files()) == ([], oldest)
     assert (store.transcripts.forget(MIA, ""), store.index.exists()) == (1300, False)
+
+
+async def test_words_that_were_forgotten_before_a_stop_leave_the_index_after_it(store):
+    await store.say(["a secret", *chatter(1000)])
+    store.db.execute("DELETE FROM messages WHERE number = 1")
+    await store.close()
+    store.open()
+    await store.say(["later"])
+    assert {b"a secret" in path.read_bytes() for path in store.index.glob("*")} == {False}
+
+
+async def test_a_volume_serves_until_the_smaller_ones_that_replace_it_are_all_there(
+    store, reads, monkeypatch
+):
+    def write_and_search(path, content):
+        write_file(path, content)
+        reads.clear()
+        searches.append((store.find("line 7."), len(reads) < 10))
+
+    await store.say([*chatter(2400), "the last " * 3000])
+    store.db.execute("DELETE FROM messages WHERE number = 2401")
+    searches = []
+    monkeypatch.setattr(binder, "write_file", write_and_search)
+    binder.rebind(store.db, store.index, "mia")
+    assert searches == [(["line 7."], True)] * 3
 
 
 async def test_a_nearly_full_disk_gets_no_index(request):
     (folder := Path("/run/small-disk", request.node.name)).mkdir()
     request.addfinalizer(lambda: remove_tree(folder))
     await (store := Store(folder)).say(chatter(1000))
-    assert (store.files(), store.find("line 7.")) == ({}, ["line 7."])
+    assert (store.find("line 7."), store.transcripts.binding) == (["line 7."], None)
+    assert store.transcripts.forget(MIA, "line 7.") == 1
+    await store.settle()
+    assert store.files() == {}
     await store.close()
 
 

@@ -128,7 +128,7 @@ async def bee_remove(queen: Queen, name: str) -> None:
             await asyncio.to_thread(remove_tree, layout.home(name, public=public))
             queen.memory.forget(Mind(name, public))
         await asyncio.to_thread(queen.db.flush)
-        for path in (layout.bee_settings(name), layout.beacons(name), layout.bees / f"{name}.py"):
+        for path in (layout.beacons(name), layout.bees / f"{name}.py", layout.bee_settings(name)):
             await asyncio.to_thread(queen.seals.remove, path)
     _announce(queen, name)
 

@@ -67,8 +67,9 @@ async def memory_pin(queen: Queen, bee: str, words: str) -> list[str]:
     await queen.unlocked(widening=True)
     if not words.strip() or len(words) > LONGEST_PIN:
         raise BadInput(f"a pin has 1 to {LONGEST_PIN:,} characters", f"ocomb bee edit {bee} --beacons")
-    past = queen.memory.recall(mind := _mind(queen, bee))
-    queen.memory.keep(mind, replace(past, pins=(*past.pins, queen.vault.mask(words))))
+    async with queen.settling(bee):
+        past = queen.memory.recall(mind := _mind(queen, bee))
+        queen.memory.keep(mind, replace(past, pins=(*past.pins, queen.vault.mask(words))))
     queen.audit.append("pin", bee=bee, words=words)
     return weight_warnings(queen, bee)
 
