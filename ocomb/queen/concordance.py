@@ -20,8 +20,8 @@ from typing import NamedTuple
 # Less is soon read, and waits for more.
 SMALLEST = 64 << 10
 # Suffixes are in order for so many bytes. Longer words are looked up by their rarest part.
-DEPTH = 4096
-SORTED_AT_ONCE = 1 << 13
+DEPTH = 1024
+SORTED_AT_ONCE = 1 << 15
 # What it costs to read one message, or to sort one place, as the bytes that could be searched in that time.
 _OVERHEAD = 200
 # UTF-8 never has it, so no match runs from one message into the next.
