@@ -56,7 +56,7 @@ def locate(install: Install, program: str, path: str) -> Program:
         return _program([real], [package or real])
     node = _find("node", f"{found.parent}:{path}")
     if node is None:
-        raise NotFound(f"{install.command} needs Node.js, which was not found", "install Node.js 20 or later")
+        raise NotFound(f"{install.command} needs Node.js, which was not found", "install Node.js 26 or later")
     return _program([node.resolve(), real], [node.resolve(), package or real])
 
 

@@ -1,6 +1,5 @@
 """How commands ask for secrets and passphrases: by prompt or standard input, never as an argument."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,7 +86,9 @@ def ask_secret(prompt: str) -> str:
 
 @contextmanager
 def by_descriptor(secret: str) -> Iterator[int]:
-    with open(os.memfd_create("secret"), "w+b", buffering=0) as file:
+    from ocomb import kernel
+
+    with open(kernel.memfd_create("secret"), "w+b", buffering=0) as file:
         file.write(secret.encode(errors="replace"))
         file.seek(0)
         yield file.fileno()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from subprocess import DEVNULL
 from typing import Any
 
-from ocomb import processes
+from ocomb import kernel, processes
 from ocomb.cli.client import Asleep, Hive
 from ocomb.cli.progress import progress
 from ocomb.errors import Unavailable
@@ -103,7 +103,7 @@ def _start_detached(layout: Layout) -> bool:
             notices.bind(str(address))
             argv = [sys.executable, "-P", "-m", "ocomb.daemon", layout.name]
             daemon = processes.start(argv, env=env, stdio=(DEVNULL, DEVNULL, log.fileno()), detach=True)
-            ended = os.pidfd_open(daemon.pid)
+            ended = kernel.pidfd_open(daemon.pid)
             ready, _, _ = select.select([notices.fileno(), ended], [], [], PATIENCE)
             os.close(ended)
             return notices.fileno() in ready and notices.recv(64) == b"READY=1"
@@ -111,8 +111,8 @@ def _start_detached(layout: Layout) -> bool:
 
 def _stop_detached(layout: Layout) -> None:
     with suppress(Asleep, ProcessLookupError):
-        daemon = os.pidfd_open(Hive(layout).call_if_awake("Status")["pid"])
-        signal.pidfd_send_signal(daemon, signal.SIGTERM)
+        daemon = kernel.pidfd_open(Hive(layout).call_if_awake("Status")["pid"])
+        kernel.pidfd_send_signal(daemon, signal.SIGTERM)
         if not select.select([daemon], [], [], PATIENCE)[0]:
-            signal.pidfd_send_signal(daemon, signal.SIGKILL)
+            kernel.pidfd_send_signal(daemon, signal.SIGKILL)
         os.close(daemon)

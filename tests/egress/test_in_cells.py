@@ -13,8 +13,9 @@ import pytest
 from farside import Echo, Web, serving
 from hives import git
 
+from ocomb import kernel
+
 FAR = "127.0.0.2"
-RECENT_NODE = "/var/cache/ocomb-tests/node"
 
 
 @pytest.fixture
@@ -86,8 +87,8 @@ def test_everyday_programs_work_unconfigured(hive, site, scheme):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_nodes_fetch_works_unconfigured(hive, site, scheme):
     fetch = f'fetch("{scheme}://{site[scheme]}/page").then(r => r.text()).then(t => process.stdout.write(t))'
-    script = f"NODE_EXTRA_CA_CERTS=far.crt {RECENT_NODE}/bin/node -e '{fetch}'"
-    assert hive.sh(script, "--net", site[scheme], "--read", RECENT_NODE).stdout == "hello\n"
+    script = f"NODE_EXTRA_CA_CERTS=far.crt node -e '{fetch}'"
+    assert hive.sh(script, "--net", site[scheme]).stdout == "hello\n"
 
 
 BULK = """
@@ -154,7 +155,7 @@ def test_a_cycle_in_flight_survives_the_end_of_the_service(detached, site):
     fetch = f"curl -fsS http://{site['http']}/page"
     cycle = detached.start(fetch, "--net", site["http"])
     service = subprocess.check_output(["pgrep", "-P", str(detached.pid()), "-f", "ocomb.egress"])
-    with open(os.pidfd_open(int(service))) as process:
-        signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+    with open(kernel.pidfd_open(int(service))) as process:
+        kernel.pidfd_send_signal(process.fileno(), signal.SIGKILL)
         select.select([process], [], [])
     assert cycle.finish(fetch)[0] == "hello\n"

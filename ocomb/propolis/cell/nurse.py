@@ -34,9 +34,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ocomb import kernel
 from ocomb.errors import Refusal, Unavailable
 from ocomb.propolis import traps
-from ocomb.propolis.cell import kernel, view
+from ocomb.propolis.cell import view
 from ocomb.propolis.mounts import Mount
 from ocomb.text import harmless
 
@@ -93,7 +94,7 @@ def receive(line: socket.socket) -> tuple[Any, list[int]]:
 
 
 def memory_file(content: bytes) -> int:
-    fd = os.memfd_create("ocomb")
+    fd = kernel.memfd_create("ocomb")
     os.pwrite(fd, content, 0)
     return fd
 

@@ -14,6 +14,7 @@ from termios import TIOCLINUX, TIOCSTI
 
 from msgspec import Struct
 
+from ocomb import kernel
 from ocomb.errors import Unavailable
 
 _CLONE_NEWUSER = 0x10000000
@@ -70,7 +71,7 @@ def program() -> bytes:
         tests = [rule.test] if rule.test else []
         arguments = (pyseccomp.Arg(index, getattr(pyseccomp, op), a, b) for index, op, a, b in tests)
         compiled.add_rule(pyseccomp.ERRNO(rule.errno), rule.call, *arguments)
-    with open(os.memfd_create("seccomp"), "w+b") as file:
+    with open(kernel.memfd_create("seccomp"), "w+b") as file:
         compiled.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -17,9 +17,9 @@ import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ocomb import kernel
 from ocomb.errors import BadInput, Unavailable
 from ocomb.files import is_within
-from ocomb.propolis.cell import kernel
 from ocomb.propolis.mounts import Bind, Data, Device, Mount, Overlay
 
 MOST_PIECES = 10_000

@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ocomb import kernel
 from ocomb.errors import BadInput, NotFound, Refusal
 from ocomb.files import remove_tree, sync_folder
 from ocomb.propolis.honey.gather import Gatherer, Origin
@@ -276,7 +277,7 @@ def _copy_file(honey: Tree, layer: Tree, path: bytes) -> None:
         copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=at)
         try:
             try:
-                while os.copy_file_range(source.fileno(), copy, 1 << 30):
+                while kernel.copy_file_range(source.fileno(), copy, 1 << 30):
                     pass
             except OSError as error:
                 if error.errno not in (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):

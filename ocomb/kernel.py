@@ -1,4 +1,7 @@
-"""The system calls that a nurse needs and Python 3.11 lacks, under the kernel's own names."""
+"""The system calls that Python may lack, under the kernel's own names.
+
+`os` has only those of the C library that it was built against, and conda-forge builds against an old one.
+"""
 
 import ctypes
 import os
@@ -15,6 +18,7 @@ MOUNT_ATTR_RDONLY = 0x1
 MOUNT_ATTR_NOSUID = 0x2
 MOUNT_ATTR_NODEV = 0x4
 
+_MFD_CLOEXEC = 0x1
 _AT_FDCWD = -100
 _AT_EMPTY_PATH = 0x1000
 _AT_RECURSIVE = 0x8000
@@ -22,6 +26,7 @@ _OPEN_TREE_CLONE = 0x1
 _MOVE_MOUNT_F_EMPTY_PATH = 0x4
 
 # Calls added since Linux 5.1 have one number on every architecture. glibc wraps these only from 2.36.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -33,6 +38,22 @@ def _call(function: str, *arguments: object, path: object = None) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
     return result
+
+
+def memfd_create(name: str) -> int:
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def copy_file_range(source: int, target: int, most: int) -> int:
+    return _call("copy_file_range", source, None, target, None, most, 0)
+
+
+def pidfd_open(pid: int) -> int:
+    return _call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
 def setns(namespace: int) -> None:
