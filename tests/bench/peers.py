@@ -41,7 +41,7 @@ error_directory {SQUID}/share/squid-langpack/templates
 """
 IDLE_SECONDS = 120
 scratch = Path(tempfile.mkdtemp(dir="/var/tmp"))
-peer_environment = {"HOME": str(scratch), "PATH": f"{PEERS}:{TOOLS}/bin:{TOOLS}/node/bin:/usr/bin:/bin"}
+peer_environment = {"HOME": str(scratch), "PATH": f"{PEERS}:{TOOLS}/bin:/usr/local/bin:/usr/bin:/bin"}
 
 
 def command(*argv, cwd=scratch, env=peer_environment):
