@@ -42,10 +42,10 @@ def site(tmp_path, project):
         "-subj",
         "/CN=far",
     ]
-    # Through a proxy, npm takes an address for the name localhost.
+    # Through a proxy, npm checks the certificate of a bare address against the proxy's.
     certificate += [
         "-addext",
-        f"subjectAltName=IP:{FAR},DNS:localhost",
+        f"subjectAltName=IP:{FAR},IP:127.0.0.1",
         "-keyout",
         "pair",
         "-out",

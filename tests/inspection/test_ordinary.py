@@ -128,7 +128,7 @@ def test_pytest_from_a_toolchain_and_a_link_to_its_python(hive, tmp_path):
     cargo = tmp_path / ".cargo"
     (cargo / "bin").mkdir(parents=True)
     (hive.honey / "test_key.py").write_text(f"def test_key():\n    assert 'ghp_{7:036}'\n")
-    hive.configure(toolchains=[sys.prefix, str(cargo)])
+    hive.configure(toolchains=[sys.prefix, sys.base_prefix, str(cargo)])
     hive.sh(f"pytest -q --noconftest --disable-plugin-autoload; ln -s {sys.executable} python")
     assert hive.receipt()["harvest"] == "landed"
     assert (hive.honey / "__pycache__").is_dir()
