@@ -124,6 +124,8 @@ def cycles(stack):
             ocomb=timed(ocomb(hive, "run", "--", "true")),
             codex=timed(command("codex", *sandbox, cwd=hive.honey)),
             srt=timed(command("srt", "true", cwd=hive.honey)),
+            python=timed(command(sys.executable, "-c", "pass")),
+            click=timed(command(sys.executable, "-c", "import click")),
         )
         report(f"ocomb run -- true, {files:,} files, ms", figures, "codex", 0.5)
         figures = interleaved(
@@ -265,6 +267,9 @@ def daemons(stack):
     roots = {"ocomb": hive.pid(), "openclaw": claw.process.pid}
     for title in ("Idle memory, MiB", "Idle memory after a cycle, MiB"):
         report(title, {name: sum(map(memory, family(pid))) for name, pid in roots.items()}, "openclaw", 0.08)
+        status = Path(f"/proc/{roots['ocomb']}/status").read_text()
+        own, mapped = (int(re.search(rf"Rss{kind}:\s*(\d+)", status)[1]) >> 10 for kind in ("Anon", "File"))
+        print(f"Of that, the daemon's own data: {own}; the code of Python and its libraries: {mapped}")
         hive.ask("bee-0", "touch file")
         time.sleep(15)
     before = {name: cpu_seconds(*family(pid)) for name, pid in roots.items()}
