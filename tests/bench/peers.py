@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ from hives import Hive, git, make_project, until
 
 from ocomb.cli.client import Hive as Client
 from ocomb.hive.layout import Layout
+from ocomb.propolis.cell.gauges import descendants, signal_all
 
 TOOLS, PEERS = Path("/var/cache/ocomb-tests"), Path("/var/cache/ocomb-bench/peers/bin")
 CODEX_SETTINGS = """
@@ -159,8 +161,7 @@ def answers(port):
 
 
 def family(pid):
-    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [pid, *(each for child in children.split() for each in family(int(child)))]
+    return [pid, *descendants(pid)]
 
 
 def cpu_seconds(*pids):
@@ -244,7 +245,7 @@ def daemons(stack):
 
     def start_openclaw():
         claw.process = background(claw, "openclaw", "gateway", "run")
-        claw.callback(lambda pid=claw.process.pid: [os.kill(each, 9) for each in family(pid)])
+        claw.callback(signal_all, claw.process.pid, signal.SIGKILL)
         until(lambda: answers(18789), 300)
 
     def restarted(stop, start):

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from msgspec import Struct
 from ocomb import dbusnext
 from ocomb.hive.contract import Limits
 from ocomb.processes import SYSTEM_PATH
+from ocomb.propolis.cell import gauges
 from ocomb.propolis.cell.builder import Cells
 from ocomb.propolis.cell.plan import Ending, Plan
 from ocomb.propolis.mounts import HOME, Bind, Overlay
@@ -69,11 +71,25 @@ class Lab:
 
     async def until(self, condition):
         async with asyncio.timeout(60):
-            while not condition():
+            while not (result := condition()):
                 await asyncio.sleep(0.01)
+        return result
 
     async def until_said(self, text):
         await self.until(lambda: text in self.output.read_text())
+
+    async def spare_gate(self):
+        """Fly a cycle, and give the pid of the gate that then waits for the next."""
+        await self.run("true")
+
+        def gate():
+            for pid in gauges.descendants(self.cells._spare.nurse.pid) if self.cells._spare else []:
+                with suppress(FileNotFoundError, ProcessLookupError):
+                    if Path(f"/proc/{pid}/comm").read_text() == "sh\n":
+                        return pid
+            return None
+
+        return await self.until(gate)
 
     def processes_with(self, word):
         found = []

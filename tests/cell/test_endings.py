@@ -162,12 +162,9 @@ async def test_stopping_the_scope_or_killing_the_nurse_is_reported(lab, mark):
 
 @in_bwrap
 async def test_cells_go_on_after_the_usher_or_the_spare_nurse_dies(lab):
-    for victims in (slice(1), slice(1, None)):
-        await lab.run("true")
-        await asyncio.sleep(0.2)
-        usher = lab.cells._usher._running[1].pid
-        for pid in [usher, *gauges.descendants(usher)][victims]:
-            os.kill(pid, signal.SIGKILL)
+    for kill in (os.kill, gauges.signal_all):
+        await lab.spare_gate()
+        kill(lab.cells._usher._running[1].pid, signal.SIGKILL)
         assert (await lab.run("echo again")).out == "again\n"
 
 

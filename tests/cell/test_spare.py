@@ -14,23 +14,11 @@ import pytest
 from msgspec.structs import replace
 
 from ocomb.propolis import traps
-from ocomb.propolis.cell import enclosures, gauges, scope, system
+from ocomb.propolis.cell import enclosures, scope, system
 from ocomb.propolis.cell.nurse import children
 from ocomb.propolis.mounts import Bind
 
 pytestmark = pytest.mark.parametrize("enclosure", ["bwrap"])
-
-
-async def spare_gate(lab):
-    """The pid of the gate that waits for the next cycle."""
-    await lab.run("true")
-
-    def gates():
-        below = gauges.descendants(lab.cells._spare.nurse.pid) if lab.cells._spare else []
-        return [pid for pid in below if Path(f"/proc/{pid}/comm").read_text() == "sh\n"]
-
-    await lab.until(gates)
-    return gates()[0]
 
 
 async def test_it_sees_what_changed_while_it_waited(lab, monkeypatch):
@@ -41,7 +29,7 @@ async def test_it_sees_what_changed_while_it_waited(lab, monkeypatch):
     host = system.survey()
     mounts = (*host.mounts, Bind(folder, Path("/opt/programs")), Bind(file, Path("/etc/settings")))
     monkeypatch.setattr(system, "survey", lambda: replace(host, mounts=mounts))
-    gate = await spare_gate(lab)
+    gate = await lab.spare_gate()
 
     shutil.rmtree(folder)
     folder.mkdir()
@@ -58,7 +46,7 @@ async def test_it_sees_what_changed_while_it_waited(lab, monkeypatch):
 async def test_it_serves_only_an_equal_wish(lab, monkeypatch, change):
     bwrap = shutil.copy(enclosures.find_program("bwrap"), lab.folder)
     monkeypatch.setattr(enclosures, "find_program", lambda _: bwrap)
-    gate, host = await spare_gate(lab), system.survey()
+    gate, host = await lab.spare_gate(), system.survey()
     if change == "bwrap":
         os.unlink(bwrap)
         shutil.copy(shutil.which("bwrap"), bwrap)
@@ -70,7 +58,7 @@ async def test_it_serves_only_an_equal_wish(lab, monkeypatch, change):
 
 
 async def test_it_outlasts_a_suspend(lab):
-    gate = await spare_gate(lab)
+    gate = await lab.spare_gate()
     cgroup = lab.cells._spare.cgroup
     for frozen in (1, 0):
         assert cgroup.write("cgroup.freeze", frozen)
@@ -82,7 +70,7 @@ async def test_it_outlasts_a_suspend(lab):
 @pytest.mark.parametrize("promised", [False, True])
 @pytest.mark.parametrize("loss", ["gate", "bwrap", "nurse", "usher", "scope"])
 async def test_the_cycle_flies_whatever_the_spare_has_lost(lab, loss, promised):
-    gate = await spare_gate(lab)
+    gate = await lab.spare_gate()
     nurse = lab.cells._spare.nurse.pid
     pids = {"gate": gate, "nurse": nurse, "usher": lab.cells._usher._running[1].pid}
     pids["bwrap"] = children(nurse)[0]
@@ -102,7 +90,7 @@ async def test_a_failure_ahead_is_no_failure_of_the_cycle(lab, monkeypatch):
     mounts = (*host.mounts, Bind(file, Path("/etc/settings")))
     monkeypatch.setattr(system, "survey", lambda: replace(host, mounts=mounts))
     file.touch()
-    gate = await spare_gate(lab)
+    gate = await lab.spare_gate()
     file.unlink()
     with lab.cells.expecting("due"):
         await lab.until(lambda: not os.path.exists(f"/proc/{gate}"))
@@ -116,7 +104,7 @@ async def test_any_shell_as_its_gate_takes_the_terminal_and_leaves_nothing_open(
     links = {**host.links, "/sh": shutil.which(shell)}
     monkeypatch.setattr(system, "survey", lambda: replace(host, links=links))
     monkeypatch.setattr(enclosures.gate, "COMMAND", (setsid, "/sh", *rest))
-    gate, (master, slave) = await spare_gate(lab), os.openpty()
+    gate, (master, slave) = await lab.spare_gate(), os.openpty()
     with open(master, "rb", 0) as screen, open(slave, "rb", 0):
         command = "exec >/dev/tty; tty; ls /proc/$$/fd; echo ready; exec sleep 600"
         cell = await lab.start(command, stdio=(slave,) * 3, terminal=True)
@@ -138,7 +126,7 @@ async def test_one_that_could_not_be_made_does_not_keep_the_hive_from_stopping(l
 
 
 async def test_one_that_was_promised_serves_no_other_cycle(lab):
-    gate = await spare_gate(lab)
+    gate = await lab.spare_gate()
     with lab.cells.expecting("a cycle that fails before it has a plan"):
         cell = await lab.start("true")
         assert cell.pid != gate and os.path.exists(f"/proc/{gate}")
