@@ -99,7 +99,7 @@
       <arg name="result" type="s" direction="out"/>
     </method>
     <!-- BeeRemove:
-         Remove a bee with its HOME and memory. Its receipts and its held work stay.
+         Remove a bee with its HOME, memory, missions and grants. Its receipts and its held work stay.
     -->
     <method name="BeeRemove">
       <arg name="name" type="s" direction="in"/>

@@ -25,7 +25,7 @@ _AT_RECURSIVE = 0x8000
 _OPEN_TREE_CLONE = 0x1
 _MOVE_MOUNT_F_EMPTY_PATH = 0x4
 
-# Calls added since Linux 5.1 have one number on every architecture. glibc wraps these only from 2.36.
+# One number on every architecture but Alpha and MIPS. glibc wraps these only from 2.36.
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 

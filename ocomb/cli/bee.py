@@ -139,8 +139,8 @@ def show(hive: Hive, name: str, as_json: bool) -> None:
 @yes_option
 @on_hive
 def remove(hive: Hive, name: str, yes: bool) -> None:
-    """Remove a bee, with its HOME and memory."""
-    confirm(f"Remove bee {name}, with its HOME and memory?", yes)
+    """Remove a bee, with its HOME, memory and waiting missions."""
+    confirm(f"Remove bee {name}, with its HOME, memory and waiting missions?", yes)
     hive.call("BeeRemove", name)
     say(f"Removed bee {name}.")
 

@@ -195,6 +195,15 @@ class Registry:
                 db.execute("INSERT INTO capabilities (name, category) VALUES (?, 'tool')", [name])
             db.execute("UPDATE capabilities SET constraints = ?, active = ? WHERE name = ?", values)
 
+    def revoke(self, bee: str) -> None:
+        """Take a bee out of each list of those who alone have a capability."""
+        for row in self.read().capabilities.values():
+            if bee in (bees := row.constraints.bees or ()):
+                kept = msgspec.json.decode(row.written) | {"bees": [each for each in bees if each != bee]}
+                with self._transaction("rw") as db:
+                    query = "UPDATE capabilities SET constraints = ? WHERE name = ?"
+                    db.execute(query, (msgspec.json.encode(kept).decode(), row.name))
+
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
         address = f"{self.path.absolute().as_uri()}?mode={mode}"

@@ -3,7 +3,6 @@
 Makes a mind's concordance fit its messages. That takes much time and memory, so it is a process of its own.
 """
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -44,7 +43,6 @@ def rebind(db: Database, folder: Path, mind: str) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(19)
     try:
         Path("/proc/self/oom_score_adj").write_text("1000")
         rebind(read_state(Path(sys.argv[1])), Path(sys.argv[2]), sys.argv[3])

@@ -99,6 +99,13 @@ async def retire_base(queen: "Queen", receipt: Receipt) -> None:
     queen.inbox.add(replace(base, reasons=reasons, details=base.details | {"resumable_by": ""}))
 
 
+def orphan(queen: "Queen", bee: str) -> None:
+    """A removed bee's held work stays, but the next of that name neither goes on from it nor hears of it."""
+    for item in queen.inbox.items(KIND):
+        if item.bee == bee:
+            queen.inbox.add(replace(item, details=item.details | {"resumable_by": "", "orphaned": True}))
+
+
 async def try_to_land(queen: "Queen", flight: Flight, cut_short: str = "") -> list[str]:
     """Returns the reasons to hold, if it did not land. The caller has `flight.harvesting`."""
     honey, harvest = queen.honey(), await gather(flight)

@@ -64,8 +64,9 @@ class Inbox:
         return [item for item in self._items.values() if kind in ("", item.kind)]
 
     def add(self, item: Item) -> None:
-        """An item with the same id is replaced."""
-        self._db.execute("INSERT OR REPLACE INTO inbox VALUES (?, ?)", (item.id, msgspec.json.encode(item)))
+        """An item with the same id is replaced, and keeps its place."""
+        query = "INSERT INTO inbox VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET item = excluded.item"
+        self._db.execute(query, (item.id, msgspec.json.encode(item)))
         self._db.flush()
         self._items[item.id] = item
         self._events.emit(InboxChanged(item.id, True))

@@ -118,6 +118,20 @@ class Missions:
         waggle.dispose(self._queen, ticket.mission.id, "its mission was cancelled")
         self.dispatch()
 
+    async def withdraw(self, bee: str) -> None:
+        """Cancel each mission and message that waits for the bee."""
+
+        def waits(ticket: Ticket) -> bool:
+            is_waiting = ticket.state in ("unsent", "held", "queued")
+            return ticket.mission.bee == bee and is_waiting and ticket.cycle not in self._queen.flights
+
+        while ticket := next(filter(waits, self.queue.open.values()), None):
+            if ticket.state == "queued":
+                await self.cancel(ticket)
+            else:
+                self.move(ticket, "cancelled")
+                self._queen.inbox.close(ticket.mission.id)
+
     async def pass_over(self, mission: Mission, status: Status, reason: str) -> None:
         """The receipt of a cycle that was due and never flew."""
         receipt = Receipt.begun(mission.id, mission.bee, mission.instigators, mission.prompt.encode())

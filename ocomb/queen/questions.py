@@ -167,6 +167,13 @@ class Questions:
                 _widen(flight, pattern)
                 self._queen.db.execute(f"DELETE {once} AND pattern = ?", (flight.order.bee, pattern))
 
+    def forget(self, bee: str) -> None:
+        """Drop the hosts that a bee asked for, whether or not the keeper has answered."""
+        for item in self._queen.inbox.items(HOST):
+            if item.bee == bee:
+                self._queen.inbox.close(item.id)
+        self._queen.db.execute("DELETE FROM hosts WHERE bee = ?", [bee])
+
     def _sign(self, item: Item, answer: Answer, **more: object) -> None:
         word = "always" if answer.always else "once" if answer.approved else "deny"
         fields = {"item": item.id, "to": item.title, "answer": word, "reason": answer.reason, **more}

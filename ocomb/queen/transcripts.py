@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate, islice
 from pathlib import Path
+from subprocess import Popen
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ from ocomb.queen.tasks import Tasks
 MOST_FOUND = 100
 # What fits in one answer on the bus.
 MOST_BYTES_FOUND = 30 << 20
+_MEEKLY = ("nice", "-n19")
 _BINDER = ("setpriv", "--pdeathsig=KILL", sys.executable, "-SPm", "ocomb.queen.binder")
 _TABLES = """
 CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, mind TEXT, cycle TEXT, time REAL, text TEXT);
@@ -50,6 +52,7 @@ class Transcripts:
         self._db, self._concordances, self._tasks = db, concordances, tasks
         self._outdated: set[Mind] = set()
         self._checked: set[Mind] = set()
+        self._binders: dict[str, Popen[bytes]] = {}
         self.binding: asyncio.Task[None] | None = None
         db.executescript(_TABLES)
 
@@ -75,6 +78,9 @@ class Transcripts:
             query = "DELETE FROM messages WHERE number IN (SELECT value FROM json_each(?))"
             forgotten = self._db.execute(query, (numbers,)).rowcount
         else:
+            if binder := self._binders.get(str(mind)):  # It would write out what it has read.
+                binder.kill()
+                binder.wait()
             with suppress(OSError):  # First, for the room that it makes.
                 remove_tree(self._concordances / str(mind))
             forgotten = self._db.execute("DELETE FROM messages WHERE mind = ?", (str(mind),)).rowcount
@@ -130,9 +136,9 @@ class Transcripts:
     async def _run_binders(self) -> None:
         while self._outdated:
             mind = str(self._outdated.pop())
-            argv = [*_BINDER, str(self._db.path), str(self._concordances / mind), mind]
-            binder = processes.start(argv, env=processes.python_environment())
+            argv = [*_MEEKLY, *_BINDER, str(self._db.path), str(self._concordances / mind), mind]
+            binder = self._binders[mind] = processes.start(argv, env=processes.python_environment())
             try:
                 await asyncio.to_thread(binder.wait)
             finally:
-                binder.kill()
+                self._binders.pop(mind).kill()

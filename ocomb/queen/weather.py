@@ -17,6 +17,7 @@ FIRST_DELAY = 5
 LONGEST_DELAY = 15 * 60
 LONGEST_RETRY_AFTER = 24 * 3600
 BAD_KEY = (401, 403)
+_LOGIN = "login of {}"
 
 VEILED = (
     "The sun was veiled, and you slept until it cleared. Your work is as you left it."
@@ -87,11 +88,14 @@ class Weather:
     def forgive_keys(self) -> None:
         self._db.execute("DELETE FROM veils WHERE failures = 0")
 
+    def forget(self, bee: str) -> None:
+        self._db.execute("DELETE FROM veils WHERE sky = ?", [_LOGIN.format(bee)])
+
     def _sky(self, clearance: Clearance) -> str:
         """A name for the key in use, which changes with it and tells nothing of it."""
         vault, (name, provider) = self._queen.vault, clearance.provider or ("", None)
         if clearance.bee.login:
-            return f"login of {clearance.contract.bee}"
+            return _LOGIN.format(clearance.contract.bee)
         if provider and provider.secret in vault.names():
             return hashlib.sha256(vault.sign("veil", vault.get(provider.secret).encode())).hexdigest()
         return name

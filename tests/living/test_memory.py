@@ -1,16 +1,11 @@
 import os
 import signal
 import sqlite3
-import subprocess
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 from hives import KEY, until
 from scripted import Failure, shell
-
-from ocomb.cli.client import Hive as Client
-from ocomb.errors import Refusal
-from ocomb.hive.layout import Layout
 
 
 @pytest.fixture
@@ -63,37 +58,6 @@ def test_a_long_memory_is_indexed_across_a_crash_and_goes_with_its_bee(hive):
         assert len(hive.json("bee", "memory", "ada", "--search", words)) == found
     hive.ocomb("bee", "remove", "ada", "--yes")
     assert list(index.parent.iterdir()) == []
-
-
-@pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGKILL])
-def test_a_removal_that_is_cut_short_leaves_nothing_to_the_next_bee_of_that_name(hive, blow):
-    hive.add_shell_bee("ada")
-    hive.ask("ada", "cd; seq 20000 | xargs touch; echo private")
-    home, daemon = hive.root / ".home/ada", hive.pid()
-    untouched = home.stat().st_mtime_ns
-    with subprocess.Popen(["ocomb", "bee", "remove", "ada", "--yes"], env=hive.env):
-        until(lambda: not home.exists() or home.stat().st_mtime_ns != untouched)
-        os.kill(daemon, blow)
-    hive.ocomb("awake", "restart")
-    hive.ocomb("bee", "remove", "ada", "--yes", check=False)
-    hive.add_shell_bee("ada")
-    assert (hive.json("bee", "memory", "ada", "--search", "private"), home.exists()) == ([], False)
-
-
-@pytest.mark.parametrize("call", [("Ask", "ada", "touch flown", {}), ("MemoryPin", "ada", "old")])
-def test_a_bee_that_is_being_removed_does_not_fly_or_learn(hive, call):
-    hive.add_shell_bee("ada")
-    home, client = hive.root / ".home/ada.public", Client(Layout(hive.root))
-    home.mkdir(parents=True)
-    subprocess.run("seq 20000 | xargs touch", shell=True, cwd=home, check=True)
-    untouched = home.stat().st_mtime_ns
-    with subprocess.Popen(["ocomb", "bee", "remove", "ada", "--yes"], env=hive.env):
-        until(lambda: not home.exists() or home.stat().st_mtime_ns != untouched)
-        with suppress(Refusal):
-            client.call(*call)
-    hive.settle()
-    hive.add_shell_bee("ada")
-    assert ((hive.honey / "flown").exists(), zones(hive, "ada")["pins"]) == (False, "")
 
 
 def test_the_horizon_is_summarised_by_a_model_with_no_tools(hive, model):

@@ -1,5 +1,6 @@
 """The index changes how much is read, and never what is found."""
 
+import asyncio
 import random
 import shutil
 from itertools import pairwise
@@ -47,7 +48,8 @@ class Store:
 
 
 @pytest.fixture
-async def store(tmp_path):
+async def store(tmp_path, monkeypatch):
+    monkeypatch.setattr(transcripts, "_MEEKLY", ())  # Or the other tests of this login would starve it.
     yield (store := Store(tmp_path))
     await store.close()
 
@@ -207,6 +209,14 @@ async def test_forgotten_words_leave_the_index_which_serves_meanwhile(store, rea
     await store.settle()
     assert (holders(), store.files()) == ([], oldest)
     assert (store.transcripts.forget(MIA, ""), store.index.exists()) == (1300, False)
+
+
+async def test_a_binder_at_work_does_not_write_out_a_mind_that_was_forgotten(store):
+    store.transcripts.add(MIA, "cycle", chatter(1000))
+    await asyncio.sleep(0)
+    (at_work,) = store.transcripts._binders.values()
+    store.transcripts.forget(MIA, "")
+    assert (at_work.poll() is not None, store.index.exists()) == (True, False)
 
 
 async def test_words_that_were_forgotten_before_a_stop_leave_the_index_after_it(store):

@@ -14,6 +14,7 @@ from ocomb.hive.contract import Badges, BrightName, Limits, Table
 from ocomb.hive.layout import KEEPER
 from ocomb.hive.parsing import parse_bee
 from ocomb.hive.settings import AskedBadges, BeeSettings
+from ocomb.queen import harvests
 from ocomb.queen.api import operation
 from ocomb.queen.api.memory import weight_warnings
 from ocomb.queen.events import BeeChanged
@@ -110,7 +111,7 @@ async def bee_edit(queen: Queen, name: str, changes: BeeChanges) -> list[str]:
 
 @operation("Queen1")
 async def bee_remove(queen: Queen, name: str) -> None:
-    """Remove a bee with its HOME and memory. Its receipts and its held work stay."""
+    """Remove a bee with its HOME, memory, missions and grants. Its receipts and its held work stay."""
     await queen.unlocked()
     layout = queen.layout
     if name == KEEPER:
@@ -120,16 +121,19 @@ async def bee_remove(queen: Queen, name: str) -> None:
     if cycle := next((each.id for each in queen.flights.values() if each.order.bee == name), None):
         raise Conflict(f"{name} is flying", f"ocomb cell stop {cycle}")
     async with queen.settling(name):
-        for ticket in queen.missions.queue.tickets("queued"):
-            if ticket.mission.bee == name and ticket.cycle not in queen.flights:
-                await queen.missions.cancel(ticket)
         # The name is freed last, so that a crash leaves nothing for the next bee that takes it.
+        await asyncio.to_thread(queen.warden.registry.revoke, name)
+        await queen.missions.withdraw(name)
+        queen.warden.questions.forget(name)
+        queen.weather.forget(name)
+        harvests.orphan(queen, name)
         for public in (False, True):
             await asyncio.to_thread(remove_tree, layout.home(name, public=public))
             queen.memory.forget(Mind(name, public))
         await asyncio.to_thread(queen.db.flush)
         for path in (layout.beacons(name), layout.bees / f"{name}.py", layout.bee_settings(name)):
             await asyncio.to_thread(queen.seals.remove, path)
+        await queen.missions.withdraw(name)  # Those that came meanwhile.
     _announce(queen, name)
 
 

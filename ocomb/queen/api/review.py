@@ -185,8 +185,9 @@ async def _settle(queen: Queen, item: Item, answer: Answer) -> str:
         await _sign(queen, "rejection", held, reason=answer.reason)
         await asyncio.to_thread(queen.honey().discard, item.id)
         queen.history.update(item.id, harvest="landed" if landed.changes else "rejected")
+        is_orphaned = queen.inbox.find(item.id).details.get("orphaned")
         queen.inbox.close(item.id)
-    if item.bee != KEEPER:
+    if item.bee != KEEPER and not is_orphaned:
         reason = f" The reason given: {answer.reason}" if answer.reason else ""
         queen.memory.tell(item.bee, f"The keeper rejected your held changes, and they are gone.{reason}")
     return f"rejected {item.id}"
