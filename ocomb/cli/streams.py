@@ -57,7 +57,8 @@ class Streams:
                 tty.setraw(0, termios.TCSADRAIN)
                 _thread(_copy, 0, self._pty)
             else:
-                _thread(_feed, self._input)
+                # It has yet to take what was lent and read, but may be stuck on input that another took.
+                stack.callback(_thread(_feed, self._input).join, 1)
             copiers = [_thread(_drain, *pair, pair[1] == self._screen) for pair in self._outputs]
             for copier in copiers:
                 copier.join()
@@ -81,12 +82,20 @@ def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
 def _copy(source: int, target: int) -> None:
     """Either end may have been left non-blocking by whoever shares it."""
     with suppress(OSError):
-        while select.select([source], [], []) and (unsent := memoryview(os.read(source, CHUNK))):
+        while _can_pass(source, target) and (unsent := memoryview(os.read(source, CHUNK))):
             while unsent:
                 try:
                     unsent = unsent[os.write(target, unsent) :]
                 except BlockingIOError:
                     select.select([], [target], [])
+
+
+def _can_pass(source: int, target: int) -> bool:
+    """Wait for `source`. Once `target` has no reader, what comes is left for the next program."""
+    poll = select.poll()
+    poll.register(source, select.POLLIN)
+    poll.register(target, 0)
+    return target not in dict(poll.poll())
 
 
 def _drain(source: int, target: int, is_pty: bool) -> None:
@@ -114,8 +123,7 @@ def _is_wanted(pipe: int) -> bool:
     elif stat.S_ISFIFO(mode):
         import ctypes
 
-        select.select([0], [], [])
-        lent = max(0, ctypes.CDLL(None).tee(0, pipe, PAGE, 0))
+        lent = max(0, ctypes.CDLL(None).tee(0, pipe, PAGE, 0)) if _can_pass(0, pipe) else 0
     else:
         return True
     select.select([], [pipe], [])

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -43,6 +44,33 @@ def test_input_that_the_command_does_not_read_is_left(hive, tmp_path):
     (tmp_path / "list").write_text("a\nb\n")
     loop = 'while read -r item; do ocomb run -- echo "$item"; done'
     assert shell(hive, f"{loop} < {tmp_path}/list; cat {tmp_path}/list | {loop}") == "a\nb\na\nb\n"
+
+
+@pytest.mark.parametrize("early", [b"", b"for the command\n"])
+def test_input_that_comes_after_the_command_has_closed_its_own_is_left(hive, early):
+    reading, writing = os.pipe()
+    os.write(writing, early)
+    script = f"{'read line;' * bool(early)} exec <&-; echo closed; sleep 1"
+    argv = ["ocomb", "run", "--", "sh", "-c", script]
+    with subprocess.Popen(argv, env=hive.env, stdin=reading, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        hive.pid()  # Once the daemon answers, it has closed its copy too.
+        os.write(writing, b"for the next")
+    os.close(writing)
+    with open(reading, "rb") as rest:
+        assert rest.read() == b"for the next"
+
+
+def test_input_that_the_command_has_read_is_taken_even_by_a_slow_thread(hive, tmp_path):
+    (tmp_path / "list").write_text("a\nb\n")
+    (tmp_path / "slow.py").write_text(
+        "import os, time, ocomb.cli\n"
+        "os.read = lambda fd, size, read=os.read: time.sleep(0.3 * (fd == 0)) or read(fd, size)\n"
+        "ocomb.cli.main()\n"
+    )
+    hive.sh("true")
+    script = f"({sys.executable} {tmp_path}/slow.py run -- sh -c 'read line'; cat) < {tmp_path}/list"
+    assert shell(hive, script) == "b\n"
 
 
 def test_a_file_given_as_input_cannot_be_reopened_for_writing(hive, tmp_path):
