@@ -98,4 +98,5 @@ def attend(hive: Hive, method: str, subject: object, **options: Any) -> dict[str
                 ours.recv(1)
         streams.flow()
         receipt: dict[str, Any] = answer()
+    streams.settle()
     return receipt

@@ -57,11 +57,15 @@ class Streams:
                 tty.setraw(0, termios.TCSADRAIN)
                 _thread(_copy, 0, self._pty)
             else:
-                # It has yet to take what was lent and read, but may be stuck on input that another took.
-                stack.callback(_thread(_feed, self._input).join, 1)
+                self._feeder = _thread(_feed, self._input)
             copiers = [_thread(_drain, *pair, pair[1] == self._screen) for pair in self._outputs]
             for copier in copiers:
                 copier.join()
+
+    def settle(self) -> None:
+        """The cell has ended. The feeder may have yet to take what it lent, or be stuck on shared input."""
+        if not self.terminal:
+            self._feeder.join(1)
 
     def _output_pipe(self, ours: int) -> int:
         reading, writing = os.pipe()
@@ -79,10 +83,11 @@ def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
     return thread
 
 
-def _copy(source: int, target: int) -> None:
+def _copy(source: int, target: int, *, sparing: bool = False) -> None:
     """Either end may have been left non-blocking by whoever shares it."""
+    watched = [target] if sparing else []
     with suppress(OSError):
-        while _can_pass(source, target) and (unsent := memoryview(os.read(source, CHUNK))):
+        while _await_input(source, *watched) and (unsent := memoryview(os.read(source, CHUNK))):
             while unsent:
                 try:
                     unsent = unsent[os.write(target, unsent) :]
@@ -90,12 +95,13 @@ def _copy(source: int, target: int) -> None:
                     select.select([], [target], [])
 
 
-def _can_pass(source: int, target: int) -> bool:
-    """Wait for `source`. Once `target` has no reader, what comes is left for the next program."""
+def _await_input(source: int, *pipes: int) -> bool:
+    """False once one of `pipes` has no reader: what comes then is for the next program."""
     poll = select.poll()
     poll.register(source, select.POLLIN)
-    poll.register(target, 0)
-    return target not in dict(poll.poll())
+    for pipe in pipes:
+        poll.register(pipe, 0)
+    return all(descriptor == source for descriptor, _ in poll.poll())
 
 
 def _drain(source: int, target: int, is_pty: bool) -> None:
@@ -107,26 +113,35 @@ def _drain(source: int, target: int, is_pty: bool) -> None:
 def _feed(pipe: int) -> None:
     with suppress(OSError), open(pipe, "wb"):
         if (not os.isatty(0) or in_foreground(0)) and _is_wanted(pipe):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 16 * PAGE)
-            _copy(0, pipe)
+            with suppress(OSError):  # It is only for speed.
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 16 * PAGE)
+            _copy(0, pipe, sparing=True)
 
 
 def _is_wanted(pipe: int) -> bool:
-    """Lend the command a first page of input, and take it from the source only if it was read.
+    """Lend the command its first page of input, and take from the source only what was read.
 
     So `while read x; do ocomb run -- cmd "$x"; done` keeps its list.
     """
-    mode = os.fstat(0).st_mode
     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PAGE)  # With one slot, writable means empty.
+    poll, taken = select.poll(), 0
+    poll.register(pipe, select.POLLOUT)
+    while taken < PAGE and (lent := _lend(pipe)):
+        if poll.poll()[0][1] & select.POLLERR:
+            unread = int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+            os.read(0, max(0, lent - unread))
+            return False
+        taken += len(os.read(0, lent))
+    return True
+
+
+def _lend(pipe: int) -> int:
+    """Copy input without taking it, where its kind allows that."""
+    mode = os.fstat(0).st_mode
     if stat.S_ISREG(mode):
-        lent = os.write(pipe, os.pread(0, PAGE, os.lseek(0, 0, os.SEEK_CUR)))
-    elif stat.S_ISFIFO(mode):
+        return os.write(pipe, os.pread(0, PAGE, os.lseek(0, 0, os.SEEK_CUR)))
+    if stat.S_ISFIFO(mode) and _await_input(0, pipe):
         import ctypes
 
-        lent = max(0, ctypes.CDLL(None).tee(0, pipe, PAGE, 0)) if _can_pass(0, pipe) else 0
-    else:
-        return True
-    select.select([], [pipe], [])
-    unread = int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
-    os.read(0, lent - unread)
-    return not unread
+        return max(0, int(ctypes.CDLL(None).tee(0, pipe, PAGE, 0)))
+    return 0

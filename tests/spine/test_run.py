@@ -46,7 +46,7 @@ def test_input_that_the_command_does_not_read_is_left(hive, tmp_path):
     assert shell(hive, f"{loop} < {tmp_path}/list; cat {tmp_path}/list | {loop}") == "a\nb\na\nb\n"
 
 
-@pytest.mark.parametrize("early", [b"", b"for the command\n"])
+@pytest.mark.parametrize("early", [b"", b"a\n", b"a" * 9000 + b"\n"], ids=["none", "line", "pages"])
 def test_input_that_comes_after_the_command_has_closed_its_own_is_left(hive, early):
     reading, writing = os.pipe()
     os.write(writing, early)
@@ -61,6 +61,18 @@ def test_input_that_comes_after_the_command_has_closed_its_own_is_left(hive, ear
         assert rest.read() == b"for the next"
 
 
+def test_input_that_comes_after_the_command_has_read_a_line_is_left(hive):
+    reading, writing = os.pipe()
+    os.write(writing, b"a\n")
+    argv = ["ocomb", "run", "--", "sh", "-c", "read line; echo read; sleep 1"]
+    with subprocess.Popen(argv, env=hive.env, stdin=reading, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        os.write(writing, b"b\n")
+    os.close(writing)
+    with open(reading, "rb") as rest:
+        assert rest.read() == b"b\n"
+
+
 def test_input_that_the_command_has_read_is_taken_even_by_a_slow_thread(hive, tmp_path):
     (tmp_path / "list").write_text("a\nb\n")
     (tmp_path / "slow.py").write_text(
@@ -69,8 +81,32 @@ def test_input_that_the_command_has_read_is_taken_even_by_a_slow_thread(hive, tm
         "ocomb.cli.main()\n"
     )
     hive.sh("true")
-    script = f"({sys.executable} {tmp_path}/slow.py run -- sh -c 'read line'; cat) < {tmp_path}/list"
-    assert shell(hive, script) == "b\n"
+    for script in ("read line", "exec >&- 2>&-; sleep 1.5; read line"):
+        run = f"{sys.executable} {tmp_path}/slow.py run -- sh -c '{script}'"
+        assert shell(hive, f"({run}; cat) < {tmp_path}/list") == "b\n"
+
+
+def test_a_command_that_enlarges_its_pipe_gets_all_its_input(hive):
+    program = (
+        "import fcntl, select, sys, time; select.select([0], [], []);"
+        "fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 20); time.sleep(0.3); print(len(sys.stdin.read()))"
+    )
+    assert hive.ocomb("run", "--", "python3", "-c", program, input="x" * 100_000).stdout == "100000\n"
+
+
+def test_output_goes_on_to_the_next_reader_of_a_named_pipe(hive, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    first = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+    argv = ["ocomb", "run", "--", "sh", "-c", "echo a; read go; echo b"]
+    with open(fifo, "wb") as output:
+        running = subprocess.Popen(argv, env=hive.env, stdin=subprocess.PIPE, stdout=output)
+    os.set_blocking(first, True)
+    assert os.read(first, 9) == b"a\n"
+    os.close(first)
+    hive.pid()  # A while with no reader.
+    with open(fifo, "rb") as second:
+        running.communicate(b"go\n")
+        assert (second.read(), running.returncode) == (b"b\n", 0)
 
 
 def test_a_file_given_as_input_cannot_be_reopened_for_writing(hive, tmp_path):
