@@ -196,13 +196,15 @@ class Registry:
             db.execute("UPDATE capabilities SET constraints = ?, active = ? WHERE name = ?", values)
 
     def revoke(self, bee: str) -> None:
-        """Take a bee out of each list of those who alone have a capability."""
-        for row in self.read().capabilities.values():
-            if bee in (bees := row.constraints.bees or ()):
-                kept = msgspec.json.decode(row.written) | {"bees": [each for each in bees if each != bee]}
-                with self._transaction("rw") as db:
-                    query = "UPDATE capabilities SET constraints = ? WHERE name = ?"
-                    db.execute(query, (msgspec.json.encode(kept).decode(), row.name))
+        """Take a bee out of each list of those who alone have a capability. It needs no valid rules."""
+        listed = "FROM json_each(constraints, '$.bees')"
+        with self._transaction("rw") as db:
+            db.execute(
+                "UPDATE capabilities SET constraints = json_set(constraints, '$.bees',"
+                f" json((SELECT json_group_array(value) {listed} WHERE value != :bee)))"
+                f" WHERE iif(json_valid(constraints), :bee IN (SELECT value {listed}), 0)",
+                {"bee": bee},
+            )
 
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:

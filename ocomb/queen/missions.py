@@ -129,6 +129,7 @@ class Missions:
             if ticket.state == "queued":
                 await self.cancel(ticket)
             else:
+                self._queen.audit.append("rejection", ticket.mission.id, reason=f"{bee} was removed")
                 self.move(ticket, "cancelled")
                 self._queen.inbox.close(ticket.mission.id)
 

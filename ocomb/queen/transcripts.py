@@ -80,7 +80,6 @@ class Transcripts:
         else:
             if binder := self._binders.get(str(mind)):  # It would write out what it has read.
                 binder.kill()
-                binder.wait()
             with suppress(OSError):  # First, for the room that it makes.
                 remove_tree(self._concordances / str(mind))
             forgotten = self._db.execute("DELETE FROM messages WHERE mind = ?", (str(mind),)).rowcount

@@ -137,7 +137,7 @@ def test_messages_that_wait(hive, succession, kept, ending, state):
     assert len(hive.json("inbox")) == (kept and state == "held")
 
 
-def test_a_capability_that_was_switched_on_for_it_alone(hive, succession, kept, model):
+def test_a_capability_that_was_switched_on_for_it(hive, succession, kept, model):
     hive.use_model(model)
     hive.ocomb("bee", "add", "mia", "--bright", "openai", "--model", "m")
     with closing(sqlite3.connect(Layout(hive.root).capabilities)) as db, db:
@@ -146,10 +146,18 @@ def test_a_capability_that_was_switched_on_for_it_alone(hive, succession, kept, 
     def has_it(bee):
         return {each["name"]: each["active"] for each in hive.json("queen", "capabilities", bee)}["file_io"]
 
-    hive.ocomb("queen", "capabilities", "ada", "--on", "file_io")
+    for bee in ("ada", "mia"):
+        hive.ocomb("queen", "capabilities", bee, "--on", "file_io")
     succession()
     hive.ocomb("bee", "edit", "ada", "--bright", "openai", "--model", "m")
-    assert (has_it("ada"), has_it("mia")) == (kept, False)
+    assert (has_it("ada"), has_it("mia")) == (kept, True)
+
+
+def test_a_broken_registry_stops_no_removal(hive):
+    with closing(sqlite3.connect(Layout(hive.root).capabilities)) as db, db:
+        db.execute("INSERT INTO auth_rules VALUES ('typo', 'x', 'deny', '', 0)")
+        db.execute("UPDATE capabilities SET constraints = '{'")
+    assert hive.ocomb("bee", "remove", "ada", "--yes").stdout == "Removed bee ada.\n"
 
 
 def test_a_login_that_was_refused(hive, succession, kept):

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import shutil
+import signal
 from itertools import pairwise
 from pathlib import Path
 
@@ -216,7 +217,8 @@ async def test_a_binder_at_work_does_not_write_out_a_mind_that_was_forgotten(sto
     await asyncio.sleep(0)
     (at_work,) = store.transcripts._binders.values()
     store.transcripts.forget(MIA, "")
-    assert (at_work.poll() is not None, store.index.exists()) == (True, False)
+    await store.settle()
+    assert (at_work.returncode, store.index.exists()) == (-signal.SIGKILL, False)
 
 
 async def test_words_that_were_forgotten_before_a_stop_leave_the_index_after_it(store):
